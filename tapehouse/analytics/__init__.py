@@ -1,0 +1,1 @@
+"""What a run means: arrays and tables in, no engine."""

@@ -1,0 +1,1 @@
+"""One run: the bar loop and the simulated exchange."""

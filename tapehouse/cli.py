@@ -1,0 +1,105 @@
+"""The `tapehouse` command. Each area's commands are imported only when one is run."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tapehouse import __version__
+from tapehouse.core.errors import TapehouseError
+
+# Section -> command -> (module:attribute, summary).
+COMMANDS = {
+    "Start": {
+        "demo": ("backtest.demo:demo", "Try everything on synthetic data, offline."),
+        "init": ("backtest.starter:init", "Write a starter folder with a config and strategies."),
+        "serve": ("web.commands:serve", "Open the workbench in a browser."),
+    },
+    "Data": {
+        "ingest": ("warehouse.commands.ingest:ingest", "Download an exchange's archives."),
+        "import": ("warehouse.commands.importing:import_files", "Land archives or your own files."),
+        "sql": ("warehouse.commands.sql:sql", "Run a query."),
+        "status": ("warehouse.commands.status:status", "Show what is held."),
+        "check": ("warehouse.commands.check:check", "Find holes and faults in the data."),
+        "export": ("warehouse.commands.upkeep:export", "Write a table or query as Parquet."),
+        "delete": ("warehouse.commands.upkeep:delete", "Delete data or runs by name."),
+        "compact": ("warehouse.commands.upkeep:compact", "Give unused space back to the disk."),
+    },
+    "Backtests": {
+        "backtest": ("backtest.commands:backtest", "Run a strategy and store the result."),
+        "rerun": ("backtest.commands:rerun", "Repeat a stored run, or say what has changed."),
+        "convert": ("backtest.hamster.commands:convert", "Turn hamster-bot's files into a config."),
+        "runs": ("analytics.commands:runs", "List stored runs."),
+        "report": ("analytics.commands:report", "Build a run's HTML report."),
+        "compare": ("analytics.commands:compare", "Compare runs."),
+        "bundle": ("analytics.commands:bundle", "Zip a run for sharing."),
+    },
+    "Research": {
+        "sweep": ("research.commands:sweep", "Search parameters, and judge the winner."),
+        "walk-forward": ("research.commands:walk_forward", "Test chosen parameters on later data."),
+        "stress": ("research.commands:stress", "Rerun under worse costs and fills."),
+        "signals": ("research.signals.commands:signals", "Replay outside calls and fit their exits."),
+        "features": ("analytics.learning.commands:features", "Store order-flow features in a table."),
+        "study": ("analytics.learning.commands:study", "Measure forward returns by a feature's quantile."),
+        "journal": ("analytics.learning.commands:journal", "Export the trade journal."),
+        "train": ("analytics.learning.commands:train", "Fit a win/loss classifier to the journal."),
+    },
+    "Books and live data": {
+        "script": ("backtest.script.commands:script", "Run a script test against the book simulator."),
+        "record": ("live.commands:record", "Land Binance's live trades and depth."),
+        "paper": ("live.commands:paper", "Trade a strategy on live data, without real orders."),
+    },
+}
+_TARGETS = {name: target for section in COMMANDS.values() for name, (target, _) in section.items()}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_TARGETS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _TARGETS:
+            return None
+        module, attribute = _TARGETS[cmd_name].split(":")
+        command: click.Command = getattr(import_module(f"tapehouse.{module}"), attribute)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name, summary) for name, (_, summary) in section.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when `| head` closes the pipe
+        except (TapehouseError, OSError) as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(2)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.option(
+    "--db",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="tapehouse.duckdb",
+    envvar="TAPEHOUSE_DB",
+    help="The warehouse file. Default: $TAPEHOUSE_DB, or ./tapehouse.duckdb.",
+)
+@click.version_option(__version__)
+@click.pass_context
+def main(ctx: click.Context, db: Path) -> None:
+    """A DuckDB warehouse of crypto exchange archives, and a backtester on top of it. Times are UTC."""
+    ctx.obj = db
+    notices = logging.getLogger("tapehouse")
+    notices.handlers = [logging.StreamHandler(sys.stderr)]
+    notices.setLevel(logging.INFO)

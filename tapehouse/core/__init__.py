@@ -1,0 +1,1 @@
+"""What every layer shares: instruments, records, time and errors."""

@@ -1,0 +1,1 @@
+"""Websocket feeds, the recorder and paper trading."""

@@ -1,0 +1,1 @@
+"""Many runs: sweeps, walk-forward, stress, and fitting exits to signals."""

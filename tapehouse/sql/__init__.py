@@ -1,0 +1,1 @@
+"""The warehouse's migrations, views and macros, as .sql files."""

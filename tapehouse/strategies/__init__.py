@@ -1,0 +1,1 @@
+"""The built-in strategies, written as a user would write them."""

@@ -1,0 +1,74 @@
+"""A signal table: a strategy's decisions for one instrument, made ahead of the run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tapehouse.core.errors import StrategyError, did_you_mean
+from tapehouse.core.market import Ints
+
+SIDES = {"long": 1, "short": -1, "flat": 0}
+ORDER_COLUMNS = (
+    "quantity",
+    "weight",
+    "stop_loss",
+    "take_profit",
+    "limit_price",
+    "stop_pct",
+    "target_pct",
+    "trailing_pct",
+    "max_minutes",
+)
+FEATURE_PREFIX = "feature_"
+
+
+@dataclass(frozen=True)
+class Signals:
+    """At most one row a bar, in order of time. Each is decided at its bar's close.
+
+    `bar` indexes the bars that the strategy was given. `columns` holds any of ORDER_COLUMNS as floats, NaN where a
+    row has none, and any `feature_*` columns. A row with a `weight` has that weight's sign as its side.
+    """
+
+    bar: Ints
+    side: Ints
+    columns: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+
+    @classmethod
+    def where(
+        cls, *, long: ArrayLike = False, short: ArrayLike = False, flat: ArrayLike = False, **columns: ArrayLike
+    ) -> Signals:
+        """From masks with one value a bar. Each column is one value, or one a bar."""
+        for name in columns:
+            check_column(name)
+        masks = [np.asarray(mask) for mask in (long, short, flat)]
+        if any(mask.dtype != bool for mask in masks):
+            raise StrategyError("long, short and flat must be arrays of True and False, such as close > average.")
+        bar = np.unique(np.concatenate([np.flatnonzero(mask) for mask in masks]))
+        is_long, is_short, is_flat = (mask[bar] for mask in np.broadcast_arrays(*map(np.atleast_1d, masks)))
+        if (clash := is_long.astype(int) + is_short + is_flat > 1).any():
+            raise StrategyError(f"Bar {bar[clash][0]} has more than one of long, short and flat.")
+        picked = {}
+        for name, values in columns.items():
+            array = np.asarray(values, float if name in ORDER_COLUMNS else None)
+            picked[name] = array[bar] if array.ndim else np.full(len(bar), array)
+        return cls(bar, is_long.astype(np.int64) - is_short, picked)
+
+    def __len__(self) -> int:
+        return len(self.bar)
+
+    def __getitem__(self, rows: Any) -> Signals:
+        return Signals(self.bar[rows], self.side[rows], {name: values[rows] for name, values in self.columns.items()})
+
+
+def check_column(name: str) -> None:
+    if name not in ORDER_COLUMNS and not name.startswith(FEATURE_PREFIX):
+        raise StrategyError(
+            f"A signal has no column {name!r}. {did_you_mean(name, ORDER_COLUMNS)} "
+            f"For the journal, name it {FEATURE_PREFIX}{name}."
+        )

@@ -1,0 +1,1 @@
+"""The DuckDB file: getting data in, proving it, and reading it back."""

@@ -1,0 +1,38 @@
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+from tapehouse.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+REFERENCE = Path(os.environ.get("TAPEHOUSE_REFERENCE") or Path(__file__).parents[2] / "shared")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real exchange files, which are not ours to ship."""
+    if not (REFERENCE / "data").is_dir():
+        pytest.skip("real exchange files are absent; set TAPEHOUSE_REFERENCE to the folder that holds data/")
+    return REFERENCE / "data"
+
+
+@pytest.fixture
+def db(tmp_path):
+    return tmp_path / "test.duckdb"
+
+
+@pytest.fixture
+def cli(db):
+    """Runs `tapehouse --db DB …` in this process, and checks its exit status."""
+
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(main, ["--db", str(db), *map(str, arguments)], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run
