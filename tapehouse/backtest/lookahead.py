@@ -1,0 +1,146 @@
+"""Refuses look-ahead: decide again on history cut short, and see whether any earlier decision changes."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tapehouse.core.errors import LookAheadError
+from tapehouse.core.market import Bars, Bools, Ints
+from tapehouse.core.times import format_time
+from tapehouse.trading.signals import SIDES, Signals
+
+# A cut costs as much as the history before it, so most fall in a short stretch after the first decision.
+_EARLY_BARS = 2000
+_EARLY_SHARE = 1 / 200
+_LATE_SHARE = 1 / 5
+_CUTS_ON_SIGNALS = 8
+_CUTS_BEFORE_SIGNALS = 3
+_CUTS_ANYWHERE = 8
+_TOLERANCE = 1e-9
+_SIDE_NAMES = {side: name for name, side in SIDES.items()}
+
+
+def check_signals(decide: Callable[[Bars], Signals], bars: Bars, full: Signals) -> None:
+    """Raise LookAheadError unless `decide`, which gave `full` on all of `bars`, gives the same on less of them."""
+    for last in choose_cuts(len(bars), full.bar, full.side):
+        expected = up_to(full, last)
+        found = _on_cut(decide, bars, last, is_warm=len(expected) > 0)
+        if found is not None and len(changed := changed_bars(expected, found)):
+            bar = changed[0]
+            subject = f"the signal at {format_time(bars.time_ms[bar])}"
+            raise refusal(subject, *describe_change(expected, found, bar), bars.time_ms[last])
+
+
+def check_indicator(compute: Callable[[Bars], NDArray[Any]], bars: Bars, full: NDArray[Any], name: str) -> None:
+    """The same for an indicator, whose values run along the last axis, one a bar."""
+    first_known = _first_known(full)
+    for last in choose_cuts(len(bars), np.array([first_known]), np.zeros(1, np.int64)):
+        found = _on_cut(compute, bars, last, is_warm=last >= first_known)
+        if found is None:
+            continue
+        expected, found = full[..., : last + 1], np.asarray(found)
+        if found.shape != expected.shape:
+            if last < first_known:
+                continue
+            raise refusal(f"the shape of {name}", str(expected.shape), str(found.shape), bars.time_ms[last])
+        if (differs := _differs(expected, found)).any():
+            bar = differs.reshape(-1, last + 1).any(axis=0).argmax()
+            subject = f"{name} at {format_time(bars.time_ms[bar])}"
+            raise refusal(subject, str(expected[..., bar]), str(found[..., bar]), bars.time_ms[last])
+
+
+def choose_cuts(bar_count: int, signal_bars: Ints, sides: Ints) -> list[int]:
+    """The last bar of each cut history, ascending and seeded.
+
+    A cut on a signal shows one that needs the future. A cut elsewhere shows one that the future takes back.
+    """
+    chance = random.Random(bar_count)
+    first = int(signal_bars[0]) if len(signal_bars) else 0
+    early_end = min(bar_count, first + max(_EARLY_BARS, int(bar_count * _EARLY_SHARE)))
+    early_count = max(int(signal_bars.searchsorted(early_end)), _CUTS_ON_SIGNALS)
+    early_signals = signal_bars[:early_count].tolist()
+
+    def some(bars: range | list[int], count: int) -> list[int]:
+        return chance.sample(bars, min(count, len(bars)))
+
+    cuts = some(early_signals, _CUTS_ON_SIGNALS)
+    cuts += [bar - 1 for bar in some(early_signals, _CUTS_BEFORE_SIGNALS)]
+    cuts += some(range(first, early_end), _CUTS_ANYWHERE + max(0, _CUTS_ON_SIGNALS - len(early_signals)))
+    cuts += some(range(first), 2)
+    # Each side may come from a branch of its own.
+    cuts += signal_bars[np.unique(sides, return_index=True)[1]].tolist()
+    late = int(bar_count * _LATE_SHARE)
+    cuts += signal_bars[signal_bars.searchsorted(late) :][:1].tolist() or [late]
+    return sorted({cut for cut in cuts if 0 <= cut < bar_count - 1})
+
+
+def up_to(signals: Signals, last_bar: int) -> Signals:
+    return signals[: signals.bar.searchsorted(last_bar, "right")]
+
+
+def changed_bars(first: Signals, second: Signals) -> Ints:
+    """The bars on which two signal tables differ by more than rounding."""
+    lone = first.bar[:0]
+    if not np.array_equal(first.bar, second.bar):
+        lone = np.setxor1d(first.bar, second.bar)
+        first, second = first[~np.isin(first.bar, lone)], second[~np.isin(second.bar, lone)]
+    differs = first.side != second.side
+    for name in first.columns.keys() | second.columns.keys():
+        differs |= _differs(_column(first, name), _column(second, name))
+    return np.union1d(lone, first.bar[differs]) if differs.any() else lone
+
+
+def describe_change(first: Signals, second: Signals, bar: int) -> tuple[str, str]:
+    """What each table holds for one of their `changed_bars`."""
+    one, other = first[first.bar == bar], second[second.bar == bar]
+    if len(one) and len(other):
+        for name in (*one.columns, *other.columns):
+            if one.side[0] == other.side[0] and _differs(_column(one, name), _column(other, name)).any():
+                return f"{name} {_column(one, name)[0]}", f"{name} {_column(other, name)[0]}"
+    before, after = (_SIDE_NAMES[row.side[0]] if len(row) else "absent" for row in (one, other))
+    return before, after
+
+
+def refusal(subject: str, with_all: str, with_cut: str, last_bar_ms: int) -> LookAheadError:
+    return LookAheadError(
+        f"Refused for look-ahead: {subject} is {with_all} with all of history, but {with_cut} when history ends "
+        f"with the bar of {format_time(last_bar_ms)}.\n"
+        "A decision may use only what is known at its bar's close. Look for a lead or negative shift, a centred or "
+        "whole-history statistic, or a longer bar joined by its opening time."
+    )
+
+
+def _on_cut(function: Callable[[Bars], Any], bars: Bars, last: int, *, is_warm: bool) -> Any:
+    try:
+        return function(bars[: last + 1])
+    except Exception as error:
+        if not is_warm:
+            return None  # such as a window longer than the history: nothing had been decided by then
+        raise refusal("the result", "known", f"an error ({error})", bars.time_ms[last]) from error
+
+
+def _first_known(values: NDArray[Any]) -> int:
+    """Where an indicator has warmed up."""
+    is_known = values == values
+    return int((is_known.any(axis=tuple(range(values.ndim - 1))) if values.ndim > 1 else is_known).argmax())
+
+
+def _column(signals: Signals, name: str) -> NDArray[Any]:
+    return signals.columns[name] if name in signals.columns else np.full(len(signals), np.nan)
+
+
+def _differs(first: NDArray[Any], second: NDArray[Any]) -> Bools:
+    differs: Bools = first != second
+    if differs.any():
+        differs &= (first == first) | (second == second)
+        if first.dtype.kind == second.dtype.kind == "f" and differs.any():
+            # A difference of large numbers is noisy against the column's usual size, not against its own.
+            sizes = np.abs(first[np.isfinite(first)])
+            usual = np.median(sizes) if len(sizes) else 0.0
+            differs &= ~np.isclose(first, second, rtol=_TOLERANCE, atol=_TOLERANCE * max(usual, 1e-3))
+    return differs
