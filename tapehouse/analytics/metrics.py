@@ -18,6 +18,7 @@ Metrics: TypeAlias = dict[str, float | int | None]
 
 _BEST_TRADES = 5
 _MONTHS_A_YEAR = 12
+_TWO_MONTHS_MS = (31 + 28) * DAY_MS
 
 
 def compute_metrics(ledger: Ledger, pair_of_leg: Sequence[Hashable] | None = None) -> Metrics:
@@ -151,7 +152,7 @@ def _account_metrics(ledger: Ledger) -> Metrics:
 def _return_metrics(ledger: Ledger) -> Metrics:
     time_ms, equity = ledger.equity["time_ms"].copy(), ledger.equity["equity"]
     daily = period_returns(period_closes(time_ms, equity, DAY_MS))
-    monthly = monthly_returns(time_ms, equity)
+    monthly = monthly_returns(time_ms, equity) if time_ms[-1] - time_ms[0] >= _TWO_MONTHS_MS else np.empty(0)
     hourly_drawdowns = ratios.drawdowns(period_closes(time_ms, equity, HOUR_MS))[1:]
     mean_square_drawdown = mean(np.square(hourly_drawdowns))
     daily_sharpe, shape = ratios.sharpe(daily, is_sample=True), ratios.shape(daily)
