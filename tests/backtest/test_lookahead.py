@@ -78,7 +78,7 @@ def test_sixteen_or_more_cuts_cost_under_half_of_one_call():
     "leak",
     [
         lambda bars: np.convolve(bars.close, np.ones(5) / 5, "same"),
-        lambda bars: bars.close / bars.close.std(),
+        lambda bars: bars.close / bars.close.mean(),
         lambda bars: np.stack([bars.close, np.r_[bars.close[1:], np.nan]]),
     ],
 )
