@@ -1,0 +1,285 @@
+"""The one reader of users' tables: CSV as people save it, Parquet, Feather and data frames.
+
+table = read_table(path, {"time": TIME_NAMES, "price": ("px",)})
+table.require("time", "price")
+time_us, price = table.times_us("time"), table.numbers("price")
+table.refuse_first(price <= 0, "price", "is not positive.")
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from numpy.typing import ArrayLike
+
+from tapehouse.core.errors import InputError
+from tapehouse.core.market import Floats, Ints
+from tapehouse.warehouse import cells
+from tapehouse.warehouse.cells import CellError, DateOrder, Times
+
+Spellings: TypeAlias = Mapping[str, Sequence[str]]
+"""The columns that a reader knows, each with its other names, best first. Case, spaces and punctuation do not count."""
+
+TIME_NAMES = ("timestamp", "datetime", "time", "ts", "timestamp_ms", "time_ms", "unix", "epoch", "date")
+
+MAX_TABLE_BYTES = 2_000_000_000
+_HEAD_LINES = 50
+_SAMPLE_ROWS = 2000
+_SEPARATORS = ",;\t|"
+_HEADING_NOTE = re.compile(r"[(\[].*|[\s_](utc|gmt)\s*([+-].*)?$|^(utc|gmt|local)[\s_]", re.IGNORECASE)
+_HEADING_ZONE = re.compile(r"(utc|gmt)(\s*[+-][\d:]+)?", re.IGNORECASE)
+_HEADING_OTHER_ZONE = re.compile(r"(?i:local)|[(\[]([A-Z]{1,4}T|MSK|\w+/\w+_?[a-z]\w+)[)\]]")
+
+
+def _key(heading: str) -> str:
+    return re.sub(r"[\W_]", "", _HEADING_NOTE.sub("", unicodedata.normalize("NFKC", heading).strip())).lower()
+
+
+def _locate(headings: Sequence[str], spellings: Spellings) -> dict[str, int]:
+    keys = [_key(heading) for heading in headings]
+    found = {}
+    for name, others in spellings.items():
+        candidates = [_key(other) for other in (others if name in others else (name, *others))]
+        if key := next((key for key in candidates if key in keys), None):
+            found[name] = keys.index(key)
+    return found
+
+
+class UserTable:
+    """A table's known columns. Errors name the file, the line, the column and the value."""
+
+    def __init__(self, rows: pa.Table, source: str, spellings: Spellings, lines: Ints | None = None) -> None:
+        self.source = source
+        self.headings: list[str] = rows.column_names
+        self._rows = rows
+        self._lines = lines
+        self._positions = _locate(self.headings, spellings)
+        for position in self._positions.values():
+            twins = [at for at, heading in enumerate(self.headings) if _key(heading) == _key(self.headings[position])]
+            if any(not rows.column(at).equals(rows.column(position)) for at in twins[1:]):
+                names = " and ".join(repr(self.headings[at]) for at in twins)
+                raise InputError(f"{source}: the columns {names} go by one name, and differ. Rename one of them.")
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._positions
+
+    def require(self, *names: str) -> None:
+        if missing := [name for name in names if name not in self]:
+            raise InputError(
+                f"{self.source} has no {' or '.join(missing)} column. It has: {', '.join(self.headings)[:300]}."
+            )
+
+    def heading(self, name: str) -> str:
+        """What the file calls a column."""
+        return self.headings[self._positions[name]]
+
+    def place(self, row: int) -> str:
+        """`line 12` of a text file, and otherwise `row 11`, counting from 1."""
+        return f"row {row + 1}" if self._lines is None else f"line {self._lines[row]}"
+
+    def error(self, row: int, problem: str) -> InputError:
+        return InputError(f"{self.source}, {self.place(row)}: {problem}")
+
+    def refuse_first(self, is_bad: ArrayLike, name: str, problem: str) -> None:
+        """Raise for the first bad row. `problem` completes a sentence that begins with the cell's value."""
+        with self._naming(name):
+            cells.refuse_first(is_bad, problem)
+
+    def text(self, name: str) -> pa.Array:
+        """Trimmed, and null where empty."""
+        values = pc.cast(self._cells(name), pa.string())
+        is_garbled = pc.match_substring(values, "\N{REPLACEMENT CHARACTER}").fill_null(False)
+        self.refuse_first(is_garbled, name, "is not UTF-8 text. Save the file as CSV UTF-8.")
+        return values
+
+    def numbers(self, name: str, *, may_be_empty: bool = False) -> Floats:
+        """Finite numbers, with NaN for empty cells where those are allowed. `5%` reads as 5."""
+        with self._naming(name):
+            values = cells.parse_numbers(self._cells(name), self._decimal_mark)
+            if not may_be_empty:
+                cells.refuse_first(np.isnan(values), "is not a number.")
+        return values
+
+    def times_us(self, name: str, timezone: str | None = None, date_order: DateOrder | None = None) -> Ints:
+        """Epoch microseconds. `timezone` is that of dates which name none, and defaults to UTC."""
+        return self.times(name, timezone, date_order).time_us
+
+    def times(self, name: str, timezone: str | None = None, date_order: DateOrder | None = None) -> Times:
+        heading = self.heading(name)
+        if timezone is None and (match := _HEADING_ZONE.search(heading)):
+            timezone = match[0]
+        with self._naming(name):
+            times = cells.parse_times(self._with_dates(self._cells(name)), self._decimal_mark, timezone, date_order)
+        if times.is_zone_assumed and _HEADING_OTHER_ZONE.search(heading):
+            raise InputError(f"{self.source}: the column {heading!r} is not in UTC. Name its zone with --timezone.")
+        return times
+
+    def _with_dates(self, times: pa.Array) -> pa.Array:
+        """Times of day take their dates from a column of its own."""
+        date_at = _locate(self.headings, {"date": ("day",)}).get("date")
+        if date_at is None or not re.match(r"\d\d?:\d\d", str(times[0]) if len(times) else ""):
+            return times
+        dates = pc.utf8_trim_whitespace(pc.cast(self._rows.column(date_at), pa.string()).combine_chunks())
+        return pc.binary_join_element_wise(dates, pc.cast(times, pa.string()), " ")
+
+    def _cells(self, name: str, limit: int | None = None) -> pa.Array:
+        values = self._rows.column(self._positions[name])[:limit].combine_chunks()
+        if pa.types.is_temporal(values.type) or pa.types.is_integer(values.type) or pa.types.is_float64(values.type):
+            return values
+        try:
+            # By way of text, a float32 or a decimal becomes the number that it prints as.
+            values = pc.utf8_trim_whitespace(pc.cast(values, pa.string()))
+        except pa.ArrowException:
+            raise InputError(f"{self.source}: the column {self.heading(name)!r} holds {values.type}.") from None
+        return pc.if_else(pc.equal(values, ""), None, values)
+
+    @cached_property
+    def _decimal_mark(self) -> str | None:
+        for limit in _SAMPLE_ROWS, None:
+            columns = (self._cells(name, limit) for name in self._positions)
+            if mark := cells.find_decimal_mark(values for values in columns if pa.types.is_string(values.type)):
+                return mark
+        return None
+
+    @contextmanager
+    def _naming(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except CellError as error:
+            value = self._cells(name)[error.row].as_py()
+            cell = f"an empty {self.heading(name)}" if value is None else f"{self.heading(name)} {str(value)[:60]!r}"
+            raise self.error(error.row, f"{cell} {error.problem}") from None
+
+
+def read_table(path: Path, spellings: Spellings, *, headerless: Sequence[str] = ()) -> UserTable:
+    """`headerless` names, in order, the columns of a text file that has no header."""
+    if path.stat().st_size > MAX_TABLE_BYTES:
+        raise InputError(f"{path} is larger than {MAX_TABLE_BYTES // 10**9} GB, the limit for a table. Split it.")
+    return parse_table(path.read_bytes(), str(path), spellings, headerless=headerless)
+
+
+def parse_table(data: bytes, source: str, spellings: Spellings, *, headerless: Sequence[str] = ()) -> UserTable:
+    """`read_table`, for a file's content."""
+    try:
+        if data.startswith(b"PAR1"):
+            from pyarrow import parquet
+
+            return UserTable(parquet.ParquetFile(pa.BufferReader(data)).read(), source, spellings)
+        if data.startswith(b"ARROW1"):
+            return UserTable(pa.ipc.open_file(data).read_all(), source, spellings)
+        if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            raise InputError(f"{source} is a workbook or an archive, not a table. Save it as CSV.")
+        return _parse_text(decode(data), source, spellings, headerless)
+    except (pa.ArrowException, OSError, csv.Error) as error:
+        raise InputError(f"{source} is damaged: {str(error)[:200]}") from None
+
+
+def decode(data: bytes) -> str:
+    """Bytes that are no text become U+FFFD, which does harm, and is refused, only in a cell that is read."""
+    return data.decode(json.detect_encoding(data), errors="replace")
+
+
+class _Layout(NamedTuple):
+    separator: str
+    headings: list[str]
+    lines_before: int
+    offset: int
+    """Of the first row, in characters."""
+
+
+def _find_layout(text: str, source: str, spellings: Spellings, headerless: Sequence[str]) -> _Layout:
+    """The header is the early line that, split by one of the separators, names the most known columns."""
+    best, most_known, first_row, offset = None, 0, None, 0
+    for number, line in enumerate(io.StringIO(text[:65_536], newline="").readlines()[:_HEAD_LINES]):
+        for separator in _SEPARATORS:
+            values = [value.strip() for value in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+            if (known := len(_locate(values, spellings))) > most_known:
+                best, most_known = _Layout(separator, values, number + 1, offset + len(line)), known
+            is_row = len(values) == len(headerless) > 0 and all(re.match(r"\d", value) for value in values)
+            if is_row and first_row is None:
+                first_row = _Layout(separator, list(headerless), number, offset)
+        offset += len(line)
+        if first_row or most_known == len(spellings):
+            break
+    if layout := (best if most_known > 1 else first_row or best):
+        return layout
+    if not text.strip():
+        raise InputError(f"{source} is empty.")
+    first_line = text.lstrip()[:80].splitlines()[0]
+    raise InputError(f"{source} has no header that names columns such as {', '.join(spellings)}: {first_line!r}")
+
+
+def _parse_text(text: str, source: str, spellings: Spellings, headerless: Sequence[str]) -> UserTable:
+    layout = _find_layout(text, source, spellings, headerless)
+    body, has_quotes = text[layout.offset :], '"' in text
+    if has_quotes:
+        body = re.sub(f'(?<={re.escape(layout.separator)}) +"', '"', body)
+    rows, overfull = _split_rows(body.encode() + b"\n", layout)
+    lines = layout.lines_before + 1 + np.arange(len(rows))
+    if has_quotes:
+        breaks = sum(pc.count_substring(values, "\n").to_numpy() for values in rows.columns)
+        lines += np.cumsum(breaks) - breaks
+        if body.count('"') % 2 and np.any(breaks):
+            raise InputError(f"{source}, line {lines[np.argmax(breaks)]}: a quote is opened and never closed.")
+    is_data = _is_data(rows, layout.headings)
+    if overfull := [row for row in overfull if is_data[row]]:
+        raise InputError(
+            f"{source}, line {lines[overfull[0]]}: there are more values than the {len(layout.headings)} columns. "
+            f"Put quotes around a value that holds {layout.separator!r}."
+        )
+    rows = rows if is_data.all() else rows.filter(is_data)
+    return UserTable(rows.rename_columns(layout.headings), source, spellings, lines[is_data])
+
+
+def _split_rows(body: bytes, layout: _Layout) -> tuple[pa.Table, list[int]]:
+    """Every row as text, padded or cut to the header's width, and the rows that lost a value by it."""
+    names = [str(position) for position in range(len(layout.headings))]
+    ragged: dict[int, list[str]] = {}
+
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        ragged[row.number - 1] = next(csv.reader([row.text], delimiter=layout.separator), [])
+        return "skip"
+
+    rows = pyarrow.csv.read_csv(
+        pa.BufferReader(body),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False),  # threads lose the row numbers
+        pyarrow.csv.ParseOptions(
+            delimiter=layout.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+    if ragged:
+        padded = {name: [row[at] if at < len(row) else "" for row in ragged.values()] for at, name in enumerate(names)}
+        is_ragged = np.isin(np.arange(len(rows) + len(ragged)), list(ragged))
+        rows = pa.concat_tables([rows, pa.table(padded)]).take(np.argsort(np.argsort(is_ragged, stable=True)))
+    return rows, [at for at, row in ragged.items() if "".join(row[len(names) :]).strip()]
+
+
+def _is_data(rows: pa.Table, headings: Sequence[str]) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
+    """False for empty rows, rules, comments, a row of totals, and the header again where files were joined."""
+    # Only a row that does not begin with a digit needs a closer look.
+    first = pc.utf8_slice_codeunits(rows.column(0), 0, 1)
+    is_data = np.array(pc.ascii_is_decimal(first))
+    doubtful = np.flatnonzero(~is_data)
+    values = (pc.utf8_trim_whitespace(values) for values in rows.take(doubtful).columns)
+    joined = pc.binary_join_element_wise(*values, "\t")
+    is_filler = pc.match_substring_regex(joined, r"(?i)^[\s=_-]*$|^(# |#\t*$|//)|^\s*(grand )?totals?:?(\t|$)")
+    is_header = pc.equal(pc.utf8_ltrim(joined, "\ufeff"), "\t".join(headings))
+    is_data[doubtful] = ~np.asarray(pc.or_(is_filler, is_header))
+    return is_data
