@@ -1,0 +1,1 @@
+"""SQL strategies: from one query to a signal table for each instrument."""
