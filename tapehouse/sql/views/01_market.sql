@@ -1,0 +1,112 @@
+-- One row per trade, or per run of trades that the exchange aggregates. is_buyer_maker means that the taker sold.
+CREATE OR REPLACE VIEW agg_trades AS
+SELECT
+    exchange,
+    symbol,
+    agg_trade_id,
+    timestamp_ms,
+    epoch_ms(timestamp_ms) AS time,
+    price,
+    size * coalesce(trades.contract_size, 1) / if(is_inverse, price, 1) AS quantity,
+    is_buyer_maker,
+    if(trades.contract_size IS NULL, NULL, size) AS contracts,
+    trade_count,
+    first_trade_id,
+    first_trade_id + trade_count - 1 AS last_trade_id,
+    (timestamp_ms * 1000 + microseconds) * 1000 + nanoseconds AS timestamp_ns
+FROM stored_trades AS trades
+JOIN instruments USING (instrument_id);
+
+-- One row per instrument and minute: built from trades where they are held, else the exchange's kline.
+CREATE OR REPLACE VIEW ohlcv_1m AS
+SELECT
+    exchange, symbol, timestamp_ms AS bucket_ts, epoch_ms(timestamp_ms) AS time,
+    open, high, low, close, volume, buy_volume, sell_volume, quote_volume, trade_count, contracts
+FROM stored_bars
+JOIN instruments USING (instrument_id)
+WHERE NOT is_hidden;
+
+-- One row per instrument and minute of published or imported candles, whether or not trades are held too.
+CREATE OR REPLACE VIEW klines AS
+SELECT
+    exchange, symbol, timestamp_ms AS bucket_ts, epoch_ms(timestamp_ms) AS time,
+    open, high, low, close, volume, buy_volume, sell_volume, quote_volume, trade_count, contracts
+FROM stored_bars
+JOIN instruments USING (instrument_id)
+WHERE NOT is_from_trades;
+
+-- One row per instrument and minute.
+CREATE OR REPLACE VIEW mark_prices AS
+SELECT exchange, symbol, timestamp_ms AS bucket_ts, epoch_ms(timestamp_ms) AS time, open, high, low, close
+FROM stored_marks
+JOIN instruments USING (instrument_id);
+
+-- One row per settlement. Longs pay a positive rate.
+CREATE OR REPLACE VIEW funding_rates AS
+SELECT exchange, symbol, timestamp_ms, epoch_ms(timestamp_ms) AS time, rate, interval_hours, mark_price
+FROM stored_funding
+JOIN instruments USING (instrument_id);
+
+-- One row per reading, at the time when it became known: the end of its period, however the exchange labels it.
+CREATE OR REPLACE VIEW open_interest AS
+SELECT exchange, symbol, known_ms AS timestamp_ms, epoch_ms(known_ms) AS time, open_interest, notional, contracts
+FROM stored_open_interest
+JOIN instruments USING (instrument_id);
+
+-- One row per forced order. A sell closes a long.
+CREATE OR REPLACE VIEW liquidations AS
+SELECT
+    exchange, symbol, timestamp_ms, epoch_ms(timestamp_ms) AS time,
+    if(is_forced_sell, 'sell', 'buy') AS side, price, quantity, contracts
+FROM stored_liquidations
+JOIN instruments USING (instrument_id);
+
+-- One row per reading and band: all that rests within distance_pct of the price. Bids are negative.
+CREATE OR REPLACE VIEW book_depth AS
+SELECT exchange, symbol, timestamp_ms, epoch_ms(timestamp_ms) AS time, distance_pct, quantity, notional
+FROM stored_book_depth
+JOIN instruments USING (instrument_id);
+
+-- One row per instrument, dataset and unbroken range [start_ms, end_ms) within a UTC day.
+CREATE OR REPLACE VIEW coverage AS
+SELECT
+    exchange, symbol, dataset, epoch_ms(start_ms)::DATE AS day, start_ms, end_ms,
+    end_ms - start_ms = 86400000 AS is_whole_day, row_count, has_trade_ids, source, sha256, landed_at
+FROM stored_coverage
+JOIN instruments USING (instrument_id);
+
+-- A sum to 12 decimals that is the same on any number of threads, which sum(DOUBLE) is not.
+CREATE OR REPLACE MACRO exact_sum(value) AS
+    sum(floor(value)::HUGEINT)::DOUBLE + sum(((value - floor(value)) * 1e12)::BIGINT)::DOUBLE / 1e12;
+
+CREATE OR REPLACE MACRO timeframe_ms(timeframe) AS
+    CASE WHEN regexp_full_match(timeframe, '[1-9]\d{0,5}[mhdwHDW]')
+        THEN try_cast(timeframe[:-2] AS BIGINT) * 60000
+            * CASE lower(timeframe[-1]) WHEN 'm' THEN 1 WHEN 'h' THEN 60 WHEN 'd' THEN 1440 ELSE 10080 END
+        ELSE error(concat('''', timeframe, ''' is not a timeframe. Write a number and m, h, d or w, such as 15m or 4h.'))
+    END;
+
+-- The opening time of the bar that holds time_ms. Weeks start on Monday, four days after the epoch.
+CREATE OR REPLACE MACRO bucket_start(time_ms, length_ms) AS
+    time_ms - (time_ms - if(length_ms % 604800000 = 0, 345600000, 0)) % length_ms;
+
+-- One row per instrument and bar of a timeframe such as '15m', '4h', '1d' or '1w'.
+CREATE OR REPLACE MACRO ohlcv(timeframe) AS TABLE
+SELECT
+    exchange,
+    symbol,
+    bucket_start(minutes.bucket_ts, timeframe_ms(timeframe)) AS bucket_ts,
+    epoch_ms(bucket_start(minutes.bucket_ts, timeframe_ms(timeframe))) AS time,
+    arg_min(minutes.open, minutes.bucket_ts) AS open,
+    max(minutes.high) AS high,
+    min(minutes.low) AS low,
+    arg_max(minutes.close, minutes.bucket_ts) AS close,
+    exact_sum(minutes.volume) AS volume,
+    -- Unknown for one minute is unknown for the bar: a partial sum would pass for a whole one.
+    if(count(minutes.buy_volume) = count(*), exact_sum(minutes.buy_volume), NULL) AS buy_volume,
+    if(count(minutes.sell_volume) = count(*), exact_sum(minutes.sell_volume), NULL) AS sell_volume,
+    if(count(minutes.quote_volume) = count(*), exact_sum(minutes.quote_volume), NULL) AS quote_volume,
+    if(count(minutes.trade_count) = count(*), sum(minutes.trade_count)::BIGINT, NULL) AS trade_count,
+    if(count(minutes.contracts) = count(*), exact_sum(minutes.contracts), NULL) AS contracts
+FROM ohlcv_1m AS minutes
+GROUP BY ALL;

@@ -1,0 +1,267 @@
+"""Opens a warehouse file. Any open connection locks other processes out, so threads and processes take turns."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeAlias
+
+import duckdb
+
+from tapehouse.core.errors import DataError, InputError
+from tapehouse.warehouse import schema
+
+Connection: TypeAlias = duckdb.DuckDBPyConnection
+
+LOCK_POLL_SECONDS = 0.02
+_QUIET_WAIT_SECONDS = 2
+_DEFAULT_LOCK_WAIT_SECONDS = 600
+_CONFIG: dict[str, str | bool | int | float | list[str]] = {
+    "storage_compatibility_version": "v1.4.0",  # so that DuckDB 1.4 can open the file too
+    "autoinstall_known_extensions": False,
+}
+_LOCKED = re.compile(r"Could not set lock|being used by another process|File is already open")
+
+log = logging.getLogger(__name__)
+
+
+def quote(text: object) -> str:
+    """`text` as a SQL string, for statements that take no parameters."""
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+@contextmanager
+def transaction(connection: Connection) -> Iterator[None]:
+    connection.begin()
+    try:
+        yield
+    except BaseException:
+        with suppress(duckdb.Error):  # a failed write may have ended the transaction already
+            connection.rollback()
+        raise
+    connection.commit()
+
+
+class Gate:
+    """This process's use of one file: any number of reading threads, or one writing thread."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._changed = threading.Condition()
+        self._users = 0
+        self._is_writing = False
+        self._waiting_writers = 0
+        self._root: Connection | None = None
+        self._sandbox: Connection | None = None
+        self._thread = threading.local()
+
+    @contextmanager
+    def connect(self, write: bool) -> Iterator[Connection]:
+        if held := getattr(self._thread, "connection", None):
+            if write and not self._is_writing:
+                raise RuntimeError("A write cannot start inside a read: open the outer connection with write=True.")
+            yield held
+            return
+        root = self._enter(write)
+        try:
+            with root.cursor() as self._thread.connection:
+                yield self._thread.connection
+        except (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as error:
+            if not write:
+                raise
+            raise DataError(f"{self._path} could not be written, and keeps what it held before: {error}") from error
+        finally:
+            self._thread.connection = None
+            self._leave()
+
+    @contextmanager
+    def sandbox(self) -> Iterator[Connection]:
+        with self.connect(write=False):
+            if self._is_writing:
+                raise RuntimeError("A sandbox cannot open inside a write.")
+            with self._changed:
+                # Kept until the last reader leaves: closing any handle on a file drops the process's lock on it.
+                self._sandbox = self._sandbox or _open_sandbox(self._path)
+                cursor = self._sandbox.cursor()
+            with cursor:
+                cursor.execute("USE warehouse")
+                yield cursor
+
+    def _enter(self, write: bool) -> Connection:
+        with self._changed:
+            self._waiting_writers += write
+            try:
+                self._changed.wait_for(
+                    lambda: not self._users if write else not self._is_writing and not self._waiting_writers
+                )
+                self._root = self._root or (_open_to_write if write else _open_to_read)(self._path)
+            finally:
+                self._waiting_writers -= write
+                self._changed.notify_all()
+            self._users += 1
+            self._is_writing = write
+            return self._root
+
+    def _leave(self) -> None:
+        with self._changed:
+            self._users -= 1
+            if not self._users:
+                opened = filter(None, (self._sandbox, self._root))
+                self._root, self._sandbox, self._is_writing = None, None, False
+                self._changed.notify_all()
+                for connection in opened:
+                    connection.close()
+
+
+_gates: dict[Path, Gate] = {}
+
+
+def gate_of(path: Path) -> Gate:
+    return _gates.setdefault(path, Gate(path))
+
+
+def _open_to_read(path: Path) -> Connection:
+    if not path.exists():
+        return _open_empty(path)
+    connection = _open(path, read_only=True)
+    with _closed_on_error(connection):
+        if not schema.pending_steps(connection, path):
+            return connection
+    connection.close()
+    _open_to_write(path).close()
+    return _open(path, read_only=True)
+
+
+def _open_to_write(path: Path) -> Connection:
+    if not path.exists():
+        _create(path)
+    elif path.with_name(f"{path.name}.wal").exists():
+        # Opening to write would fold the log into a file that may be a newer version's.
+        with _open(path, read_only=True) as reader:
+            schema.pending_steps(reader, path)
+    connection = _open(path, read_only=False)
+    with _closed_on_error(connection):
+        schema.migrate(connection, path)
+    return connection
+
+
+def _create(path: Path) -> None:
+    """Made under another name, so that neither a kill nor a rival process can leave half a header."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.new")
+    try:
+        _open(draft, read_only=False).close()
+        try:
+            path.hardlink_to(draft)
+        except OSError:  # the rival came first, or this file system has no links
+            if not path.exists():
+                draft.rename(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _open_empty(path: Path) -> Connection:
+    """Reading a warehouse that is not there yet leaves no file behind."""
+    connection = duckdb.connect(config=_CONFIG)
+    connection.execute("SET GLOBAL TimeZone = 'UTC'")
+    schema.migrate(connection, path)
+    return connection
+
+
+def _open_sandbox(path: Path) -> Connection:
+    connection = duckdb.connect(config=_CONFIG)
+    if path.exists():
+        connection.execute(f"ATTACH {quote(path)} AS warehouse (READ_ONLY); USE warehouse")
+    else:
+        connection.execute("ATTACH ':memory:' AS warehouse; USE warehouse")
+        schema.migrate(connection, path)
+    connection.execute(
+        """
+        SET GLOBAL TimeZone = 'UTC';
+        SET GLOBAL python_enable_replacements = false;
+        SET autoload_known_extensions = false;
+        SET enable_external_access = false;
+        SET lock_configuration = true;
+        """
+    )
+    return connection
+
+
+def _open(path: Path, *, read_only: bool) -> Connection:
+    limit = _lock_wait_seconds()
+    started = time.monotonic()
+    has_said = False
+    while True:
+        try:
+            connection = duckdb.connect(path, read_only=read_only, config=_CONFIG)
+        except duckdb.ConnectionException as error:
+            raise InputError(f"{path} is open in this program through duckdb.connect(). Close it first.") from error
+        except duckdb.Error as error:
+            if not _LOCKED.search(str(error)):
+                raise InputError(f"{path} cannot be opened as a warehouse: {error}") from error
+            waited = time.monotonic() - started
+            if waited >= limit:
+                raise WarehouseBusyError(
+                    f"{path} is still held by {_holder(str(error))} after {limit:g} s. Close that program, "
+                    "or set TAPEHOUSE_LOCK_WAIT to a longer wait in seconds."
+                ) from None
+            if waited > _QUIET_WAIT_SECONDS and not has_said:
+                log.warning(f"Waiting for {path}, which is held by {_holder(str(error))}.")
+                has_said = True
+            time.sleep(LOCK_POLL_SECONDS)
+        else:
+            connection.execute("SET GLOBAL TimeZone = 'UTC'")
+            return connection
+
+
+class WarehouseBusyError(DataError):
+    """Another process kept the file for longer than the wait allows: try again later."""
+
+
+_patience = threading.local()
+
+
+@contextmanager
+def waiting_at_most(seconds: float) -> Iterator[None]:
+    """Within this, the calling thread gives up on a locked file sooner."""
+    _patience.seconds = seconds
+    try:
+        yield
+    finally:
+        del _patience.seconds
+
+
+def _lock_wait_seconds() -> float:
+    text = os.environ.get("TAPEHOUSE_LOCK_WAIT") or _DEFAULT_LOCK_WAIT_SECONDS
+    try:
+        seconds = float(text)
+    except ValueError:
+        raise InputError(f"TAPEHOUSE_LOCK_WAIT is {text!r}. Set it to a number of seconds.") from None
+    return min(seconds, getattr(_patience, "seconds", seconds))
+
+
+def _holder(message: str) -> str:
+    import psutil
+
+    if not (match := re.search(r"PID (\d+)", message)):
+        return "another process"
+    try:
+        command = " ".join(psutil.Process(int(match[1])).cmdline()).partition("\n")[0]
+    except psutil.Error:
+        return f"process {match[1]}"
+    return f"process {match[1]} ({command[:160]})"
+
+
+@contextmanager
+def _closed_on_error(connection: Connection) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        connection.close()
+        raise

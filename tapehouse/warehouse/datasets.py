@@ -1,0 +1,80 @@
+"""The kinds of market data, and the parcel in which each travels from a source to the warehouse."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from tapehouse.core.instrument import Instrument
+from tapehouse.core.times import MINUTE_MS
+from tapehouse.warehouse.spans import Span
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Dataset(NamedTuple):
+    """A parcel's rows have `timestamp_ms` and the `required` columns, and may have the `optional` ones."""
+
+    table: str
+    required: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+    step_ms: int = 1  # the time that one row stands for
+    key: tuple[str, ...] = ("timestamp_ms",)  # two different rows may not share it; empty where they may
+    is_sparse: bool = False  # a day without rows is no hole
+
+
+_PRICES = ("open", "high", "low", "close")
+
+DATASETS = {
+    "trades": Dataset(
+        "stored_trades",
+        ("price", "size", "is_buyer_maker"),
+        ("microseconds", "nanoseconds", "agg_trade_id", "first_trade_id", "trade_count"),
+        key=(),
+    ),
+    "klines": Dataset(
+        "stored_bars",
+        (*_PRICES, "volume"),
+        ("buy_volume", "sell_volume", "quote_volume", "trade_count", "contracts"),
+        MINUTE_MS,
+    ),
+    "marks": Dataset("stored_marks", _PRICES, step_ms=MINUTE_MS),
+    "funding": Dataset("stored_funding", ("rate",), ("interval_hours", "mark_price")),
+    "open_interest": Dataset("stored_open_interest", ("known_ms", "open_interest"), ("notional", "contracts")),
+    "liquidations": Dataset(
+        "stored_liquidations", ("price", "quantity", "is_forced_sell"), ("contracts",), key=(), is_sparse=True
+    ),
+    "book_depth": Dataset("stored_book_depth", ("distance_pct", "quantity", "notional"), key=()),
+}
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """One source's rows of one dataset and instrument. They land in one transaction.
+
+    `read` gives Arrow tables with rows in any order, and may be called twice. The rows replace what is held
+    between the first and the last of them. `span` is the period that the source holds in full, where it says so.
+    A trade's `size` is base coin, or with `in_contracts` the instrument's contracts.
+    """
+
+    instrument: Instrument
+    dataset: str
+    source: str
+    read: Callable[[], Iterable[pa.Table]]
+    span: Span | None = None
+    in_contracts: bool = False
+    sha256: str | None = None
+    may_be_excerpt: bool = False  # believe `span` only as far as the rows bear it out
+
+
+class Landed(NamedTuple):
+    """What one parcel added."""
+
+    exchange: str
+    symbol: str
+    dataset: str
+    source: str
+    rows: int
+    spans: list[Span]

@@ -1,0 +1,1 @@
+"""One module an exchange, behind `base.Exchange`."""

@@ -1,0 +1,165 @@
+"""Market data from the warehouse as NumPy columns. Ranges are [start_ms, end_ms)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tapehouse.core.errors import DataError, InputError, did_you_mean
+from tapehouse.core.instrument import Instrument
+from tapehouse.core.market import Bars, Flow, Ints, Readings, Tape, column
+from tapehouse.core.times import MINUTE_MS
+from tapehouse.warehouse import catalog
+from tapehouse.warehouse.access import Connection, quote
+from tapehouse.warehouse.exchanges.registry import EXCHANGE_NAMES, is_pattern, load_exchange
+from tapehouse.warehouse.spans import Span, merge
+from tapehouse.warehouse.warehouse import Warehouse
+
+_Columns = dict[str, NDArray[Any]]
+
+_TAPE_COLUMNS = (
+    "timestamp_ms, price, size * coalesce(contract_size, 1) / if(is_inverse, price, 1) AS quantity, is_buyer_maker"
+)
+_FLOW_COLUMNS = ", ".join(f"coalesce({name}::DOUBLE, 'NaN'::DOUBLE) AS {name}" for name in Flow._fields)
+
+
+def find_instruments(
+    warehouse: Warehouse, symbols: str | Iterable[str], exchange: str | None = None
+) -> list[Instrument]:
+    """The instruments that symbols or patterns such as `*USDT` name, in any letter case.
+
+    Patterns match what is held. A plain symbol of an exchange that can be fetched need not be held.
+    """
+    with warehouse.connect() as connection:
+        held = list(catalog.stored_instruments(connection).values())
+    if exchange is not None:
+        exchanges = dict.fromkeys([*(instrument.exchange for instrument in held), *EXCHANGE_NAMES])
+        if exchange not in exchanges:
+            raise InputError(f"Unknown exchange {exchange!r}. {did_you_mean(exchange, exchanges)}")
+        held = [instrument for instrument in held if instrument.exchange == exchange]
+    names = [symbols] if isinstance(symbols, str) else symbols
+    return list(dict.fromkeys(match for name in names for match in _matches(warehouse, held, name.strip(), exchange)))
+
+
+def _matches(warehouse: Warehouse, held: list[Instrument], symbol: str, exchange: str | None) -> list[Instrument]:
+    matches = [instrument for instrument in held if instrument.symbol == symbol] or [
+        instrument for instrument in held if fnmatchcase(instrument.symbol.upper(), symbol.upper())
+    ]
+    if len(exchanges := sorted({instrument.exchange for instrument in matches})) > 1:
+        raise InputError(f"{symbol} is held for {' and '.join(exchanges)}. Choose one with --exchange.")
+    if matches:
+        return matches
+    if exchange in EXCHANGE_NAMES and not is_pattern(symbol):
+        return [load_exchange(exchange).instrument(symbol)]
+    hint = f" {did_you_mean(symbol, [instrument.symbol for instrument in held[:200]])}" if held else ""
+    raise DataError(
+        f"{warehouse.path} holds no data for {f'{exchange} ' if exchange else ''}{symbol}.{hint}\n"
+        f"Get it with: tapehouse ingest {exchange if exchange in EXCHANGE_NAMES else 'EXCHANGE'} "
+        f"{quote(symbol) if is_pattern(symbol) else symbol} --from DAY --to DAY"
+    )
+
+
+def held_ranges(warehouse: Warehouse, instrument: Instrument, kind: str) -> list[Span]:
+    """The merged ranges held of a dataset, or of `bars` from any source."""
+    datasets = ("trades", "klines") if kind == "bars" else (kind,)
+    with warehouse.connect() as connection:
+        rows = connection.execute(
+            f"SELECT start_ms, end_ms FROM coverage WHERE {catalog.is_instrument(instrument)}"
+            f" AND dataset IN ({', '.join(map(quote, datasets))})"
+        ).fetchall()
+    return merge(Span(*row).widened(MINUTE_MS if kind == "bars" else 1) for row in rows)
+
+
+def read_bars(
+    warehouse: Warehouse, instrument: Instrument, start_ms: int, end_ms: int, *, lazy_flow: bool = False
+) -> Bars:
+    """1m bars, unpadded. With `lazy_flow` the flow columns are read when first used."""
+
+    def read(columns: str) -> _Columns:
+        return _read(warehouse, instrument, "stored_bars", columns, f"NOT is_hidden AND {_within(start_ms, end_ms)}")
+
+    def read_flow() -> Flow:
+        later = read(f"timestamp_ms, {_FLOW_COLUMNS}")
+        if not np.array_equal(later["timestamp_ms"], time_ms):
+            raise DataError(f"The bars of {instrument} changed in the warehouse during the run. Run it again.")
+        return Flow(*(later[name] for name in Flow._fields))
+
+    bars = read("timestamp_ms, open, high, low, close, volume" + ("" if lazy_flow else f", {_FLOW_COLUMNS}"))
+    time_ms = bars["timestamp_ms"]
+    flow = read_flow if lazy_flow else Flow(*(bars[name] for name in Flow._fields))
+    return Bars(time_ms, bars["open"], bars["high"], bars["low"], bars["close"], bars["volume"], flow)
+
+
+def read_marks(warehouse: Warehouse, instrument: Instrument, start_ms: int, end_ms: int) -> Bars:
+    columns = "timestamp_ms, open, high, low, close"
+    marks = _read(warehouse, instrument, "stored_marks", columns, _within(start_ms, end_ms))
+    no_volume = np.zeros(len(marks["timestamp_ms"]))
+    return Bars(marks["timestamp_ms"], marks["open"], marks["high"], marks["low"], marks["close"], no_volume)
+
+
+def read_funding(warehouse: Warehouse, instrument: Instrument, start_ms: int, end_ms: int) -> Readings:
+    rows = _read(warehouse, instrument, "stored_funding", "timestamp_ms, rate", _within(start_ms, end_ms))
+    return Readings(column(rows["timestamp_ms"], np.int64), column(rows["rate"]))
+
+
+def read_open_interest(warehouse: Warehouse, instrument: Instrument, start_ms: int, end_ms: int) -> Readings:
+    """In base coin, by when each reading became known."""
+    columns, condition = "known_ms AS timestamp_ms, open_interest", _within(start_ms, end_ms, "known_ms")
+    rows = _read(warehouse, instrument, "stored_open_interest", columns, condition)
+    return Readings(column(rows["timestamp_ms"], np.int64), column(rows["open_interest"]))
+
+
+def read_liquidations(warehouse: Warehouse, instrument: Instrument, start_ms: int, end_ms: int) -> Tape:
+    """`is_buyer_maker` marks a forced sell."""
+    columns = "timestamp_ms, price, quantity, is_forced_sell AS is_buyer_maker"
+    return _tape(_read(warehouse, instrument, "stored_liquidations", columns, _within(start_ms, end_ms)))
+
+
+@dataclass(frozen=True)
+class WarehouseTape:
+    """A `TapeSource`. Each read is one query, so ask for many minutes at once."""
+
+    warehouse: Warehouse
+    instrument: Instrument
+
+    def read(self, minutes_ms: Ints) -> Tape:
+        runs = merge((minute, minute + MINUTE_MS) for minute in minutes_ms.tolist())
+        condition = _within(runs[0].start_ms, runs[-1].end_ms) if runs else "false"
+        if len(runs) > 1:
+            wanted = ",".join(map(str, (minutes_ms // MINUTE_MS).tolist()))
+            condition += f" AND timestamp_ms // {MINUTE_MS} IN (SELECT unnest('[{wanted}]'::BIGINT[]))"
+        return _tape(_read(self.warehouse, self.instrument, "stored_trades", _TAPE_COLUMNS, condition))
+
+
+def _within(start_ms: int, end_ms: int, name: str = "timestamp_ms") -> str:
+    return f"{name} >= {int(start_ms)} AND {name} < {int(end_ms)}"
+
+
+def _read(warehouse: Warehouse, instrument: Instrument, table: str, columns: str, condition: str) -> _Columns:
+    with warehouse.connect() as connection:
+        instrument_id = catalog.find_id(connection, instrument) or 0
+        return fetch_in_order(connection, table, columns, f"instrument_id = {instrument_id} AND {condition}")
+
+
+def fetch_in_order(connection: Connection, table: str, columns: str, condition: str) -> _Columns:
+    """Rows of one time always land together and in order, so their place in the table breaks ties."""
+    rows: _Columns = connection.execute(f"SELECT rowid, {columns} FROM {table} WHERE {condition}").fetchnumpy()
+    time_ms, place = rows["timestamp_ms"], rows.pop("rowid")
+    if (time_ms[1:] >= time_ms[:-1]).all() and (place[1:] > place[:-1]).all():
+        return rows
+    order = np.lexsort((place, time_ms))
+    return {name: values[order] for name, values in rows.items()}
+
+
+def _tape(rows: _Columns) -> Tape:
+    return Tape(
+        column(rows["timestamp_ms"], np.int64),
+        column(rows["price"]),
+        column(rows["quantity"]),
+        column(rows["is_buyer_maker"], np.bool_),
+    )

@@ -1,0 +1,67 @@
+"""The warehouse: one DuckDB file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+import duckdb
+
+from tapehouse.core.errors import InputError
+from tapehouse.warehouse.access import Connection, gate_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+Parameters: TypeAlias = Sequence[object] | Mapping[str, object] | None
+
+_READING_STATEMENTS = {duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN}
+
+
+class Warehouse:
+    """Holds no connection between calls, so other processes can use the file. It is made by the first write."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        self.path = Path(path or os.environ.get("TAPEHOUSE_DB") or "tapehouse.duckdb").expanduser().resolve()
+
+    def __repr__(self) -> str:
+        return f"Warehouse({str(self.path)!r})"
+
+    def connect(self, write: bool = False) -> AbstractContextManager[Connection]:
+        """A DuckDB connection for a `with` block. Keep it short: it locks other processes out.
+
+        Calls inside the block, on the same thread, share it.
+        """
+        return gate_of(self.path).connect(write)
+
+    def sandbox(self) -> AbstractContextManager[Connection]:
+        """A connection for untrusted SQL: read-only, with no access to other files and its settings locked.
+
+        Temporary tables and views, and what is registered on it, are its own.
+        """
+        return gate_of(self.path).sandbox()
+
+    def query(self, sql: str, params: Parameters = None) -> pd.DataFrame:
+        with self.execute(sql, params) as result:
+            return result.df()
+
+    def arrow(self, sql: str, params: Parameters = None) -> pa.Table:
+        with self.execute(sql, params) as result:
+            return result.to_arrow_table()
+
+    @contextmanager
+    def execute(self, sql: str, params: Parameters = None) -> Iterator[Connection]:
+        """Run a user's SQL and give the result to fetch from. The file is opened to write only if the SQL does."""
+        try:
+            statements = duckdb.extract_statements(sql)
+            if not statements:
+                raise InputError("The query is empty.")
+            write = any(statement.type not in _READING_STATEMENTS for statement in statements)
+            with self.connect(write) as connection:
+                yield connection.execute(sql, params)
+        except duckdb.Error as error:
+            raise InputError(str(error)) from None
