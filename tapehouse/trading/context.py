@@ -1,4 +1,4 @@
-"""The features that need more than bars: open interest, liquidations and the book, each as known at a minute's close."""
+"""The features that need open interest, liquidations or the book, each as known at a minute's close."""
 
 from __future__ import annotations
 

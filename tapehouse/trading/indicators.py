@@ -2,25 +2,83 @@
 
 from __future__ import annotations
 
-import operator
+import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tapehouse.core.errors import InputError
+from tapehouse.core.errors import InputError, did_you_mean
 from tapehouse.core.jit import kernel
 from tapehouse.core.market import Bars, Bools, Floats, column
+from tapehouse.trading.averages import checked_length, ema, highest, lowest, rma, sma, wma
+from tapehouse.trading.windows import previous, window_covariance
+
+__all__ = [
+    "MOVING_AVERAGES", "SOURCES", "Bands", "adx", "atr", "bollinger", "crossings", "ema", "highest", "lowest",
+    "moving_average", "price_source", "rma", "rsi", "sma", "true_range", "wma",
+]  # fmt: skip
 
 # Averages of equal prices can differ in their last bits, which must not count as a cross.
 _CROSS_MARGIN = 1e-12
+_KALMAN = "_KALMAN"
+
+SOURCES: dict[str, Callable[[Bars], Floats]] = {
+    "open": lambda bars: bars.open,
+    "high": lambda bars: bars.high,
+    "low": lambda bars: bars.low,
+    "close": lambda bars: bars.close,
+    "hl2": lambda bars: (bars.high + bars.low) / 2,
+    "hlc3": lambda bars: (bars.high + bars.low + bars.close) / 3,
+    "ohlc4": lambda bars: (bars.open + bars.high + bars.low + bars.close) / 4,
+    "hlcc4": lambda bars: (bars.high + bars.low + 2 * bars.close) / 4,
+    "oc2": lambda bars: (bars.open + bars.close) / 2,
+}
+
+_AVERAGES: dict[str, Callable[[Bars, Floats, int], Floats]] = {
+    "SMA": lambda bars, prices, length: sma(prices, length),
+    "WMA": lambda bars, prices, length: wma(prices, length),
+    "VWMA": lambda bars, prices, length: sma(prices * bars.volume, length) / sma(bars.volume, length),
+    "EMA": lambda bars, prices, length: ema(prices, length),
+    "RMA": lambda bars, prices, length: rma(prices, length),
+    "GMA": lambda bars, prices, length: np.exp(sma(np.log(prices), length)),
+    "HARMONIC": lambda bars, prices, length: 1 / sma(1 / prices, length),
+    "DEMA": lambda bars, prices, length: _double_ema(prices, length),
+    "TEMA": lambda bars, prices, length: _triple_ema(prices, length),
+    "ZLEMA": lambda bars, prices, length: ema(2 * prices - previous(prices, length // 2), length),
+    "HMA": lambda bars, prices, length: _hull(wma, prices, length),
+    "EHMA": lambda bars, prices, length: _hull(ema, prices, length),
+    "THMA": lambda bars, prices, length: _triple_hull(prices, _part(length, 2)),
+    "H": lambda bars, prices, length: highest(bars.high, length),
+    "L": lambda bars, prices, length: lowest(bars.low, length),
+    "DMA": lambda bars, prices, length: (highest(bars.high, length) + lowest(bars.low, length)) / 2,
+    "ATR": lambda bars, prices, length: _atr_line(bars, prices, length),
+}
+MOVING_AVERAGES = (*_AVERAGES, *(kind + _KALMAN for kind in _AVERAGES))
 
 
-def sma(values: ArrayLike, length: int) -> Floats:
-    """The mean of the last `length` values. Rounding does not build up, and equal values give exactly that value."""
-    values = column(values)
-    means = np.empty(len(values))
-    _sma(values, min(checked_length(length), len(values) + 1), means)
-    return means
+class Bands(NamedTuple):
+    lower: Floats
+    middle: Floats
+    upper: Floats
+
+
+def price_source(bars: Bars, source: str) -> Floats:
+    if source.lower() not in SOURCES:
+        raise InputError(f"Unknown price source {source!r}. {did_you_mean(source, SOURCES)}")
+    return SOURCES[source.lower()](bars)
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def moving_average(bars: Bars, kind: str, length: int, source: str = "close") -> Floats:
+    """`kind` is one of MOVING_AVERAGES and `source` one of SOURCES, in any letter case."""
+    if kind.upper() not in MOVING_AVERAGES:
+        raise InputError(f"Unknown moving average {kind!r}. {did_you_mean(kind, MOVING_AVERAGES)}")
+    averages = _AVERAGES[kind.upper().removesuffix(_KALMAN)](bars, price_source(bars, source), checked_length(length))
+    if kind.upper().endswith(_KALMAN):
+        _kalman(column(true_range(bars)), averages)
+    return averages
 
 
 def crossings(fast: ArrayLike, slow: ArrayLike) -> tuple[Bools, Bools]:
@@ -32,37 +90,98 @@ def crossings(fast: ArrayLike, slow: ArrayLike) -> tuple[Bools, Bools]:
 
 
 def true_range(bars: Bars) -> Floats:
+    """NaN for the first bar, which has no earlier close."""
     ranges = np.full(len(bars), np.nan)
     last_close = bars.close[:-1]
     np.subtract(np.maximum(bars.high[1:], last_close), np.minimum(bars.low[1:], last_close), out=ranges[1:])
     return ranges
 
 
-def checked_length(length: int) -> int:
-    if not isinstance(length, int | np.integer) or length < 1:
-        raise InputError(f"An indicator's length must be a whole number of bars, 1 or more, not {length!r}.")
-    return operator.index(length)
+def atr(bars: Bars, length: int = 14) -> Floats:
+    """Wilder's average true range."""
+    return rma(true_range(bars), length)
+
+
+@np.errstate(invalid="ignore")
+def rsi(values: ArrayLike, length: int = 14) -> Floats:
+    """Wilder's relative strength index, from 0 to 100. NaN while the price has never moved."""
+    change = np.diff(column(values), prepend=np.nan)
+    return 100 * (rma(np.maximum(change, 0), length) / rma(np.abs(change), length))
+
+
+@np.errstate(invalid="ignore")
+def adx(bars: Bars, length: int = 14) -> Floats:
+    """Wilder's average directional index, from 0 to 100."""
+    up, down = np.diff(bars.high, prepend=bars.high[:1]), -np.diff(bars.low, prepend=bars.low[:1])
+    plus = rma(np.where(up > np.maximum(down, 0), up, 0), length)
+    minus = rma(np.where(down > np.maximum(up, 0), down, 0), length)
+    index = np.where(plus + minus > 0, 100 * np.abs(plus - minus) / (plus + minus), 0)
+    index[:length] = np.nan
+    return rma(index, length)
+
+
+def bollinger(values: ArrayLike, length: int = 20, deviations: float = 2.0) -> Bands:
+    """The SMA, and `deviations` standard deviations (divided by `length`) either side of it."""
+    values = column(values)
+    middle = sma(values, length)
+    width = deviations * np.sqrt(window_covariance(values, middle, values, middle, int(length)))
+    return Bands(middle - width, middle, middle + width)
+
+
+def _part(length: int, divisor: int) -> int:
+    return max(length // divisor, 1)
+
+
+def _double_ema(prices: Floats, length: int) -> Floats:
+    once = ema(prices, length)
+    return 2 * once - ema(once, length)
+
+
+def _triple_ema(prices: Floats, length: int) -> Floats:
+    once = ema(prices, length)
+    twice = ema(once, length)
+    return 3 * (once - twice) + ema(twice, length)
+
+
+def _hull(average: Callable[[Floats, int], Floats], prices: Floats, length: int) -> Floats:
+    return average(2 * average(prices, _part(length, 2)) - average(prices, length), round(math.sqrt(length)))
+
+
+def _triple_hull(prices: Floats, length: int) -> Floats:
+    short, middle, long = (wma(prices, _part(length, divisor)) for divisor in (3, 2, 1))
+    return wma(short + (short - middle) + (short - long), length)
+
+
+def _atr_line(bars: Bars, prices: Floats, length: int) -> Floats:
+    line = bars.low - atr(bars, length)
+    _ratchet(column(prices), line)
+    return line
 
 
 @kernel
-def _sma(values: Floats, length: int, means: Floats) -> None:
-    """A window is the tail of one block of `length` values and the head of the next, so nothing is ever subtracted."""
-    tails, next_tails = np.zeros(length + 1), np.zeros(length + 1)
-    tails[:length] = np.nan
-    last, repeats = np.nan, 0
-    for start in range(0, len(values), length):
-        block, block_means, after = values[start : start + length], means[start : start + length], tails[1:]
-        backwards, backwards_tails = block[::-1], next_tails[: len(block)][::-1]
-        head = tail = 0.0
-        for row in range(len(block)):
-            value = block[row]
-            head += value
-            tail += backwards[row]
-            backwards_tails[row] = tail
-            repeats = repeats + 1 if value == last else 1
-            last = value
-            block_means[row] = value if repeats >= length else (head + after[row]) / length
-        tails, next_tails = next_tails, tails
+def _ratchet(prices: Floats, line: Floats) -> None:
+    """Keeps `line` from falling until the price comes down to it."""
+    for row in range(1, len(line)):
+        if line[row] < line[row - 1] < prices[row]:
+            line[row] = line[row - 1]
+
+
+@kernel
+def _kalman(true_ranges: Floats, averages: Floats) -> None:
+    """Smooths `averages` in place, the more as their drift is small beside the bars' range."""
+    last = estimate = np.nan
+    drift = noise = 0.0
+    for row in range(len(averages)):
+        average = averages[row]
+        if np.isnan(estimate):
+            estimate, drift, noise = average, 0.0, 0.0
+        else:
+            drift = 0.2 * (average - last) + 0.8 * drift
+            noise = 0.1 * true_ranges[row] + 0.8 * noise
+            # (sqrt(q^4 + 16 q^2) - q^2) / 8 for q = |drift / noise|, in a form that cannot cancel or overflow.
+            gain = 2 * abs(drift) / (math.hypot(drift, 4 * noise) + abs(drift)) if noise else 0.0
+            estimate += gain * (average - estimate)
+        last, averages[row] = average, estimate
 
 
 @kernel
