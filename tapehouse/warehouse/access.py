@@ -31,6 +31,10 @@ _LOCKED = re.compile(r"Could not set lock|being used by another process|File is 
 log = logging.getLogger(__name__)
 
 
+class WarehouseBusyError(DataError):
+    """Another process kept the file for longer than the wait allows: try again later."""
+
+
 def quote(text: object) -> str:
     """`text` as a SQL string, for statements that take no parameters."""
     return "'" + str(text).replace("'", "''") + "'"
@@ -62,13 +66,13 @@ class Gate:
         self._thread = threading.local()
 
     @contextmanager
-    def connect(self, write: bool) -> Iterator[Connection]:
+    def connect(self, write: bool, wait_seconds: float | None = None) -> Iterator[Connection]:
         if held := getattr(self._thread, "connection", None):
             if write and not self._is_writing:
                 raise RuntimeError("A write cannot start inside a read: open the outer connection with write=True.")
             yield held
             return
-        root = self._enter(write)
+        root = self._enter(write, _lock_wait_seconds() if wait_seconds is None else wait_seconds)
         try:
             with root.cursor() as self._thread.connection:
                 yield self._thread.connection
@@ -93,14 +97,14 @@ class Gate:
                 cursor.execute("USE warehouse")
                 yield cursor
 
-    def _enter(self, write: bool) -> Connection:
+    def _enter(self, write: bool, wait_seconds: float) -> Connection:
         with self._changed:
             self._waiting_writers += write
             try:
                 self._changed.wait_for(
                     lambda: not self._users if write else not self._is_writing and not self._waiting_writers
                 )
-                self._root = self._root or (_open_to_write if write else _open_to_read)(self._path)
+                self._root = self._root or (_open_to_write if write else _open_to_read)(self._path, wait_seconds)
             finally:
                 self._waiting_writers -= write
                 self._changed.notify_all()
@@ -126,26 +130,26 @@ def gate_of(path: Path) -> Gate:
     return _gates.setdefault(path, Gate(path))
 
 
-def _open_to_read(path: Path) -> Connection:
+def _open_to_read(path: Path, wait_seconds: float) -> Connection:
     if not path.exists():
         return _open_empty(path)
-    connection = _open(path, read_only=True)
+    connection = _open(path, wait_seconds, read_only=True)
     with _closed_on_error(connection):
         if not schema.pending_steps(connection, path):
             return connection
     connection.close()
-    _open_to_write(path).close()
-    return _open(path, read_only=True)
+    _open_to_write(path, wait_seconds).close()
+    return _open(path, wait_seconds, read_only=True)
 
 
-def _open_to_write(path: Path) -> Connection:
+def _open_to_write(path: Path, wait_seconds: float) -> Connection:
     if not path.exists():
         _create(path)
     elif path.with_name(f"{path.name}.wal").exists():
         # Opening to write would fold the log into a file that may be a newer version's.
-        with _open(path, read_only=True) as reader:
+        with _open(path, wait_seconds, read_only=True) as reader:
             schema.pending_steps(reader, path)
-    connection = _open(path, read_only=False)
+    connection = _open(path, wait_seconds, read_only=False)
     with _closed_on_error(connection):
         schema.migrate(connection, path)
     return connection
@@ -156,7 +160,7 @@ def _create(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.new")
     try:
-        _open(draft, read_only=False).close()
+        _open(draft, 0, read_only=False).close()
         try:
             path.hardlink_to(draft)
         except OSError:  # the rival came first, or this file system has no links
@@ -193,8 +197,7 @@ def _open_sandbox(path: Path) -> Connection:
     return connection
 
 
-def _open(path: Path, *, read_only: bool) -> Connection:
-    limit = _lock_wait_seconds()
+def _open(path: Path, wait_seconds: float, *, read_only: bool) -> Connection:
     started = time.monotonic()
     has_said = False
     while True:
@@ -206,9 +209,9 @@ def _open(path: Path, *, read_only: bool) -> Connection:
             if not _LOCKED.search(str(error)):
                 raise InputError(f"{path} cannot be opened as a warehouse: {error}") from error
             waited = time.monotonic() - started
-            if waited >= limit:
+            if waited >= wait_seconds:
                 raise WarehouseBusyError(
-                    f"{path} is still held by {_holder(str(error))} after {limit:g} s. Close that program, "
+                    f"{path} is still held by {_holder(str(error))} after {wait_seconds:g} s. Close that program, "
                     "or set TAPEHOUSE_LOCK_WAIT to a longer wait in seconds."
                 ) from None
             if waited > _QUIET_WAIT_SECONDS and not has_said:
@@ -220,30 +223,12 @@ def _open(path: Path, *, read_only: bool) -> Connection:
             return connection
 
 
-class WarehouseBusyError(DataError):
-    """Another process kept the file for longer than the wait allows: try again later."""
-
-
-_patience = threading.local()
-
-
-@contextmanager
-def waiting_at_most(seconds: float) -> Iterator[None]:
-    """Within this, the calling thread gives up on a locked file sooner."""
-    _patience.seconds = seconds
-    try:
-        yield
-    finally:
-        del _patience.seconds
-
-
 def _lock_wait_seconds() -> float:
     text = os.environ.get("TAPEHOUSE_LOCK_WAIT") or _DEFAULT_LOCK_WAIT_SECONDS
     try:
-        seconds = float(text)
+        return float(text)
     except ValueError:
         raise InputError(f"TAPEHOUSE_LOCK_WAIT is {text!r}. Set it to a number of seconds.") from None
-    return min(seconds, getattr(_patience, "seconds", seconds))
 
 
 def _holder(message: str) -> str:

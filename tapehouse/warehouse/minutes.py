@@ -2,17 +2,42 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tapehouse.core.market import Floats
 from tapehouse.core.times import MINUTE_MS
-
-Columns: TypeAlias = dict[str, NDArray[Any]]
+from tapehouse.warehouse.columns import Columns, join, take
 
 _DIGITS = 14
+
+
+class BarBuilder:
+    """Takes batches of ordered trades. A minute is summed in one piece, so the batches' sizes change nothing."""
+
+    def __init__(self) -> None:
+        self._bars: list[Columns] = []
+        self._open_minute: list[Columns] = []
+
+    def add(self, trades: Columns) -> None:
+        time_ms = trades["timestamp_ms"]
+        second_minute = np.searchsorted(time_ms, (time_ms[0] // MINUTE_MS + 1) * MINUTE_MS)
+        last_minute = np.searchsorted(time_ms, time_ms[-1] // MINUTE_MS * MINUTE_MS)
+        self._open_minute.append(take(trades, slice(second_minute)))
+        if last_minute:
+            self._close_minute()
+            if last_minute > second_minute:
+                self._bars.append(build_bars(take(trades, slice(second_minute, last_minute))))
+            self._open_minute = [take(trades, slice(last_minute, None))]
+
+    def finish(self) -> Iterator[Columns]:
+        if self._open_minute:
+            self._close_minute()
+            yield join(*self._bars)
+
+    def _close_minute(self) -> None:
+        self._bars.append(build_bars(join(*self._open_minute)))
 
 
 def build_bars(trades: Columns) -> Columns:

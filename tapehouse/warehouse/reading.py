@@ -5,26 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tapehouse.core.errors import DataError, InputError, did_you_mean
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.market import Bars, Flow, Ints, Readings, Tape, column
 from tapehouse.core.times import MINUTE_MS
 from tapehouse.warehouse import catalog
-from tapehouse.warehouse.access import Connection, quote
+from tapehouse.warehouse.access import quote
+from tapehouse.warehouse.columns import TAPE_COLUMNS, Columns, fetch_in_order
 from tapehouse.warehouse.exchanges.registry import EXCHANGE_NAMES, is_pattern, load_exchange
 from tapehouse.warehouse.spans import Span, merge
 from tapehouse.warehouse.warehouse import Warehouse
 
-_Columns = dict[str, NDArray[Any]]
-
-_TAPE_COLUMNS = (
-    "timestamp_ms, price, size * coalesce(contract_size, 1) / if(is_inverse, price, 1) AS quantity, is_buyer_maker"
-)
 _FLOW_COLUMNS = ", ".join(f"coalesce({name}::DOUBLE, 'NaN'::DOUBLE) AS {name}" for name in Flow._fields)
 
 
@@ -80,8 +74,8 @@ def read_bars(
 ) -> Bars:
     """1m bars, unpadded. With `lazy_flow` the flow columns are read when first used."""
 
-    def read(columns: str) -> _Columns:
-        return _read(warehouse, instrument, "stored_bars", columns, f"NOT is_hidden AND {_within(start_ms, end_ms)}")
+    def read(columns: str) -> Columns:
+        return _read(warehouse, instrument, "stored_bars", columns, f"NOT is_hidden AND {Span(start_ms, end_ms).sql()}")
 
     def read_flow() -> Flow:
         later = read(f"timestamp_ms, {_FLOW_COLUMNS}")
@@ -97,19 +91,19 @@ def read_bars(
 
 def read_marks(warehouse: Warehouse, instrument: Instrument, start_ms: int, end_ms: int) -> Bars:
     columns = "timestamp_ms, open, high, low, close"
-    marks = _read(warehouse, instrument, "stored_marks", columns, _within(start_ms, end_ms))
+    marks = _read(warehouse, instrument, "stored_marks", columns, Span(start_ms, end_ms).sql())
     no_volume = np.zeros(len(marks["timestamp_ms"]))
     return Bars(marks["timestamp_ms"], marks["open"], marks["high"], marks["low"], marks["close"], no_volume)
 
 
 def read_funding(warehouse: Warehouse, instrument: Instrument, start_ms: int, end_ms: int) -> Readings:
-    rows = _read(warehouse, instrument, "stored_funding", "timestamp_ms, rate", _within(start_ms, end_ms))
+    rows = _read(warehouse, instrument, "stored_funding", "timestamp_ms, rate", Span(start_ms, end_ms).sql())
     return Readings(column(rows["timestamp_ms"], np.int64), column(rows["rate"]))
 
 
 def read_open_interest(warehouse: Warehouse, instrument: Instrument, start_ms: int, end_ms: int) -> Readings:
     """In base coin, by when each reading became known."""
-    columns, condition = "known_ms AS timestamp_ms, open_interest", _within(start_ms, end_ms, "known_ms")
+    columns, condition = "known_ms AS timestamp_ms, open_interest", Span(start_ms, end_ms).sql("known_ms")
     rows = _read(warehouse, instrument, "stored_open_interest", columns, condition)
     return Readings(column(rows["timestamp_ms"], np.int64), column(rows["open_interest"]))
 
@@ -117,7 +111,7 @@ def read_open_interest(warehouse: Warehouse, instrument: Instrument, start_ms: i
 def read_liquidations(warehouse: Warehouse, instrument: Instrument, start_ms: int, end_ms: int) -> Tape:
     """`is_buyer_maker` marks a forced sell."""
     columns = "timestamp_ms, price, quantity, is_forced_sell AS is_buyer_maker"
-    return _tape(_read(warehouse, instrument, "stored_liquidations", columns, _within(start_ms, end_ms)))
+    return _tape(_read(warehouse, instrument, "stored_liquidations", columns, Span(start_ms, end_ms).sql()))
 
 
 @dataclass(frozen=True)
@@ -129,34 +123,20 @@ class WarehouseTape:
 
     def read(self, minutes_ms: Ints) -> Tape:
         runs = merge((minute, minute + MINUTE_MS) for minute in minutes_ms.tolist())
-        condition = _within(runs[0].start_ms, runs[-1].end_ms) if runs else "false"
+        condition = Span(runs[0].start_ms, runs[-1].end_ms).sql() if runs else "false"
         if len(runs) > 1:
             wanted = ",".join(map(str, (minutes_ms // MINUTE_MS).tolist()))
             condition += f" AND timestamp_ms // {MINUTE_MS} IN (SELECT unnest('[{wanted}]'::BIGINT[]))"
-        return _tape(_read(self.warehouse, self.instrument, "stored_trades", _TAPE_COLUMNS, condition))
+        return _tape(_read(self.warehouse, self.instrument, "stored_trades", TAPE_COLUMNS, condition))
 
 
-def _within(start_ms: int, end_ms: int, name: str = "timestamp_ms") -> str:
-    return f"{name} >= {int(start_ms)} AND {name} < {int(end_ms)}"
-
-
-def _read(warehouse: Warehouse, instrument: Instrument, table: str, columns: str, condition: str) -> _Columns:
+def _read(warehouse: Warehouse, instrument: Instrument, table: str, columns: str, condition: str) -> Columns:
     with warehouse.connect() as connection:
         instrument_id = catalog.find_id(connection, instrument) or 0
         return fetch_in_order(connection, table, columns, f"instrument_id = {instrument_id} AND {condition}")
 
 
-def fetch_in_order(connection: Connection, table: str, columns: str, condition: str) -> _Columns:
-    """Rows of one time always land together and in order, so their place in the table breaks ties."""
-    rows: _Columns = connection.execute(f"SELECT rowid, {columns} FROM {table} WHERE {condition}").fetchnumpy()
-    time_ms, place = rows["timestamp_ms"], rows.pop("rowid")
-    if (time_ms[1:] >= time_ms[:-1]).all() and (place[1:] > place[:-1]).all():
-        return rows
-    order = np.lexsort((place, time_ms))
-    return {name: values[order] for name, values in rows.items()}
-
-
-def _tape(rows: _Columns) -> Tape:
+def _tape(rows: Columns) -> Tape:
     return Tape(
         column(rows["timestamp_ms"], np.int64),
         column(rows["price"]),

@@ -30,6 +30,9 @@ class Span(NamedTuple):
         """The start of each UTC day that this touches."""
         return range(*self.widened(DAY_MS), DAY_MS) if self.start_ms < self.end_ms else range(0)
 
+    def sql(self, column: str = "timestamp_ms") -> str:
+        return f"{column} >= {int(self.start_ms)} AND {column} < {int(self.end_ms)}"
+
     def describe_days(self) -> str:
         first, last = format_day(self.start_ms), format_day(self.end_ms - 1)
         return first if first == last else f"{first} to {last}"
@@ -53,6 +56,11 @@ def subtract(span: Span, others: Iterable[tuple[int, int]]) -> list[Span]:
         parts.append(Span(start_ms, min(other.start_ms, span.end_ms)))
         start_ms = max(start_ms, other.end_ms)
     return merge([*parts, Span(start_ms, span.end_ms)])
+
+
+def intersect(spans: Iterable[Span], others: Iterable[Span]) -> list[Span]:
+    others = merge(others)
+    return merge(span.clipped(other) for span in merge(spans) for other in others)
 
 
 def describe_days(days_ms: Iterable[int], most: int = 4) -> str:

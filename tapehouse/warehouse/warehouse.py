@@ -31,12 +31,13 @@ class Warehouse:
     def __repr__(self) -> str:
         return f"Warehouse({str(self.path)!r})"
 
-    def connect(self, write: bool = False) -> AbstractContextManager[Connection]:
+    def connect(self, write: bool = False, *, wait_seconds: float | None = None) -> AbstractContextManager[Connection]:
         """A DuckDB connection for a `with` block. Keep it short: it locks other processes out.
 
-        Calls inside the block, on the same thread, share it.
+        Calls inside the block, on the same thread, share it. A file that another process holds is waited for,
+        by default for $TAPEHOUSE_LOCK_WAIT seconds or ten minutes; then `WarehouseBusyError` is raised.
         """
-        return gate_of(self.path).connect(write)
+        return gate_of(self.path).connect(write, wait_seconds)
 
     def sandbox(self) -> AbstractContextManager[Connection]:
         """A connection for untrusted SQL: read-only, with no access to other files and its settings locked.
@@ -54,7 +55,7 @@ class Warehouse:
             return result.to_arrow_table()
 
     @contextmanager
-    def execute(self, sql: str, params: Parameters = None) -> Iterator[Connection]:
+    def execute(self, sql: str, params: Parameters = None) -> Iterator[duckdb.DuckDBPyRelation]:
         """Run a user's SQL and give the result to fetch from. The file is opened to write only if the SQL does."""
         try:
             statements = duckdb.extract_statements(sql)
@@ -62,6 +63,7 @@ class Warehouse:
                 raise InputError("The query is empty.")
             write = any(statement.type not in _READING_STATEMENTS for statement in statements)
             with self.connect(write) as connection:
-                yield connection.execute(sql, params)
+                result = connection.sql(sql, params=params)
+                yield connection.sql("SELECT true AS success LIMIT 0") if result is None else result
         except duckdb.Error as error:
             raise InputError(str(error)) from None

@@ -1,3 +1,7 @@
+-- A stored trade's size in base coin.
+CREATE OR REPLACE MACRO base_quantity(size, contract_size, is_inverse, price) AS
+    size * coalesce(contract_size, 1) / if(is_inverse, price, 1);
+
 -- One row per trade, or per run of trades that the exchange aggregates. is_buyer_maker means that the taker sold.
 CREATE OR REPLACE VIEW agg_trades AS
 SELECT
@@ -7,7 +11,7 @@ SELECT
     timestamp_ms,
     epoch_ms(timestamp_ms) AS time,
     price,
-    size * coalesce(trades.contract_size, 1) / if(is_inverse, price, 1) AS quantity,
+    base_quantity(size, trades.contract_size, is_inverse, price) AS quantity,
     is_buyer_maker,
     if(trades.contract_size IS NULL, NULL, size) AS contracts,
     trade_count,
