@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from tapehouse.core.instrument import Instrument
 from tapehouse.core.market import Floats, Ints, Readings, Tape
 from tapehouse.core.times import MINUTE_MS
 from tapehouse.trading.windows import window_sum
+
+if TYPE_CHECKING:
+    from tapehouse.warehouse.warehouse import Warehouse
 
 LIQUIDATION_MINUTES = 10
 
@@ -31,6 +35,19 @@ class Context:
     liquidations: Tape | None = None
     liquidation_ranges: Sequence[tuple[int, int]] = ()
     book: BookMinutes | None = None
+
+
+def read_context(warehouse: Warehouse, instrument: Instrument, start_ms: int, end_ms: int) -> Context:
+    """All that bears on the minutes of [start_ms, end_ms), the last one's close included."""
+    from tapehouse.warehouse import reading
+
+    with warehouse.connect():
+        ranges = reading.held_ranges(warehouse, instrument, "liquidations")
+        return Context(
+            reading.read_open_interest(warehouse, instrument, start_ms, end_ms + 1),
+            reading.read_liquidations(warehouse, instrument, start_ms, end_ms) if ranges else None,
+            ranges,
+        )
 
 
 def context_features(time_ms: Ints, context: Context, open_interest_max_age_ms: int) -> dict[str, Floats]:

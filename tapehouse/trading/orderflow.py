@@ -11,13 +11,21 @@ from numpy.typing import NDArray
 
 from tapehouse.core.market import Bars, Floats, Ints, column
 from tapehouse.core.times import MINUTE_MS
-from tapehouse.trading.context import Context, context_features
+from tapehouse.trading.context import Context, context_features, read_context
 from tapehouse.trading.indicators import true_range
 from tapehouse.trading.orderflow_settings import FEATURE_NAMES, WARMUP_MINUTES, OrderflowSettings, Regime
 from tapehouse.trading.regime import RegimeDetector
 from tapehouse.trading.windows import previous, window_covariance, window_mean, window_sum
 
-__all__ = ["FEATURE_NAMES", "WARMUP_MINUTES", "Context", "OrderflowSettings", "Regime", "compute_features"]
+__all__ = [
+    "FEATURE_NAMES",
+    "WARMUP_MINUTES",
+    "Context",
+    "OrderflowSettings",
+    "Regime",
+    "compute_features",
+    "read_context",
+]
 
 # Small enough for a step's working arrays to stay in cache.
 _STEP_MINUTES = 12_000

@@ -54,7 +54,7 @@ class FrozenSettings(BaseModel):
 
 
 class RegimeSettings(FrozenSettings):
-    interval_minutes: int = Field(15, ge=1, le=60)
+    interval_minutes: int = Field(default=15, ge=1, le=60)
     min_bars: Window = 30
     dx_bars: Window = 14
     width_bars: Window = 20
@@ -90,7 +90,7 @@ class OrderflowSettings(FrozenSettings):
     kyle_min_bars: Window = 10
     absorption_move_pct: Threshold = 0.1
     absorption_delta: Threshold = 0.3
-    open_interest_max_age_minutes: int = Field(60, ge=1)
+    open_interest_max_age_minutes: int = Field(default=60, ge=1, le=240)
     regime: RegimeSettings = Field(default_factory=RegimeSettings)
 
     @property
