@@ -44,8 +44,8 @@ def check_indicator(compute: Callable[[Bars], NDArray[Any]], bars: Bars, full: N
         expected, found = full[..., : last + 1], np.asarray(found)
         if found.shape != expected.shape:
             continue  # its window is longer than this history
-        if (differs := _differs(expected, found)).any():
-            bar = differs.reshape(-1, last + 1).any(axis=0).argmax()
+        if (is_changed := differs(expected, found)).any():
+            bar = is_changed.reshape(-1, last + 1).any(axis=0).argmax()
             subject = f"{name} at {format_time(bars.time_ms[bar])}"
             raise refusal(subject, str(expected[..., bar]), str(found[..., bar]), bars.time_ms[last])
 
@@ -85,10 +85,10 @@ def changed_bars(first: Signals, second: Signals) -> Ints:
     if not np.array_equal(first.bar, second.bar):
         lone = np.setxor1d(first.bar, second.bar)
         first, second = first[~np.isin(first.bar, lone)], second[~np.isin(second.bar, lone)]
-    differs = first.side != second.side
+    is_changed = first.side != second.side
     for name in first.columns.keys() | second.columns.keys():
-        differs |= _differs(_column(first, name), _column(second, name))
-    return np.union1d(lone, first.bar[differs]) if differs.any() else lone
+        is_changed |= differs(_column(first, name), _column(second, name))
+    return np.union1d(lone, first.bar[is_changed]) if is_changed.any() else lone
 
 
 def describe_change(first: Signals, second: Signals, bar: int) -> tuple[str, str]:
@@ -96,7 +96,7 @@ def describe_change(first: Signals, second: Signals, bar: int) -> tuple[str, str
     one, other = first[first.bar == bar], second[second.bar == bar]
     if len(one) and len(other):
         for name in (*one.columns, *other.columns):
-            if one.side[0] == other.side[0] and _differs(_column(one, name), _column(other, name)).any():
+            if one.side[0] == other.side[0] and differs(_column(one, name), _column(other, name)).any():
                 return f"{name} {_column(one, name)[0]}", f"{name} {_column(other, name)[0]}"
     before, after = (_SIDE_NAMES[row.side[0]] if len(row) else "absent" for row in (one, other))
     return before, after
@@ -130,13 +130,14 @@ def _column(signals: Signals, name: str) -> NDArray[Any]:
     return signals.columns[name] if name in signals.columns else np.full(len(signals), np.nan)
 
 
-def _differs(first: NDArray[Any], second: NDArray[Any]) -> Bools:
-    differs: Bools = first != second
-    if differs.any():
-        differs &= (first == first) | (second == second)
-        if first.dtype.kind == second.dtype.kind == "f" and differs.any():
+def differs(first: NDArray[Any], second: NDArray[Any]) -> Bools:
+    """Where two columns differ by more than rounding. NaN equals NaN."""
+    is_other: Bools = first != second
+    if is_other.any():
+        is_other &= (first == first) | (second == second)
+        if first.dtype.kind == second.dtype.kind == "f" and is_other.any():
             # A difference of large numbers is noisy against the column's usual size, not against its own.
             sizes = np.abs(first[np.isfinite(first)])
             usual = np.median(sizes) if len(sizes) else 0.0
-            differs &= ~np.isclose(first, second, rtol=_TOLERANCE, atol=_TOLERANCE * max(usual, 1e-3))
-    return differs
+            is_other &= ~np.isclose(first, second, rtol=_TOLERANCE, atol=_TOLERANCE * max(usual, 1e-3))
+    return is_other

@@ -22,7 +22,9 @@ _FORMS = {
 _NAME = r"(?P<name>[a-z_]\w*)"
 _REMARK = r"(?:\s+(?:--|#).*)?"
 _PARAM = re.compile(rf"param\s+\$?{_NAME}\s*=\s*(?P<value>'[^']*'|\"[^\"]*\"|\S+?){_REMARK}", re.IGNORECASE)
-_WARMUP = re.compile(rf"warm[-_ ]?up\s*=\s*(?P<bars>[\w$+*\s]+?){_REMARK}", re.IGNORECASE)
+_WARMUP = re.compile(
+    rf"warm[-_ ]?up\s*=\s*(?P<bars>[\w$+*\s]+?|(?:max|greatest)\([\w$+*\s,]+\)){_REMARK}", re.IGNORECASE
+)
 _TABLE = re.compile(
     rf"table\s+{_NAME}(?:\s*=\s*(?P<file>.+?))?\s+(?:by\s+(?P<column>\w+|\"[^\"]+\")|timeless){_REMARK}", re.IGNORECASE
 )
@@ -45,7 +47,7 @@ class Header:
     tables: dict[str, DeclaredTable] = field(default_factory=dict)
 
     def warmup_bars(self, params: Mapping[str, object]) -> int:
-        """The warm-up is a sum of products of whole numbers and parameters."""
+        """The warm-up is a sum of products of whole numbers and parameters, or the `max(…)` of several."""
 
         def number(word: str) -> float:
             word = word.strip().removeprefix("$")
@@ -58,8 +60,9 @@ class Header:
                 )
             return value
 
-        terms = (self.warmup or "0").split("+")
-        return max(0, math.ceil(sum(math.prod(map(number, term.split("*"))) for term in terms)))
+        choices = (self.warmup or "0").rpartition("(")[2].removesuffix(")").split(",")
+        sums = (sum(math.prod(map(number, term.split("*"))) for term in choice.split("+")) for choice in choices)
+        return math.ceil(max(0, *sums))
 
 
 def parse_header(text: str, strategy: str) -> Header:

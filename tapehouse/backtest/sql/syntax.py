@@ -22,6 +22,7 @@ class Mentions:
     """Names in lower case."""
 
     tables: set[str] = field(default_factory=set)
+    """Those that are not the query's own WITH steps."""
     table_functions: set[str] = field(default_factory=set)
     functions: set[str] = field(default_factory=set)
     subqueries: set[str] = field(default_factory=set)
@@ -52,11 +53,25 @@ def read_mentions(connection: duckdb.DuckDBPyConnection, query: str, subject: st
     mentions = Mentions()
     try:
         parsed = json.loads(tree, object_hook=lambda node: _note(node, mentions, subject))
+        mentions.tables = _outside_tables(parsed)
     except RecursionError:
         raise StrategyError(f"{subject} is nested too deeply. Split it into WITH steps.") from None
     if parsed["error"]:
         raise StrategyError(f"{subject} is not a query. {_ONE_QUERY}")
     return mentions
+
+
+def _outside_tables(node: object) -> set[str]:
+    if isinstance(node, list):
+        return set().union(*map(_outside_tables, node))
+    if not isinstance(node, dict):
+        return set()
+    if node.get("type") == "BASE_TABLE":
+        return {node["table_name"].lower()}
+    tables = _outside_tables([child for key, child in node.items() if key != "cte_map"])
+    for step in reversed(node.get("cte_map", {}).get("map", [])):
+        tables = tables - {step["key"].lower()} | _outside_tables(step["value"])
+    return tables - {node["cte_name"].lower()} if node.get("type") == "RECURSIVE_CTE_NODE" else tables
 
 
 def _note(node: dict[str, Any], mentions: Mentions, subject: str) -> dict[str, Any]:
@@ -72,7 +87,6 @@ def _note(node: dict[str, Any], mentions: Mentions, subject: str) -> dict[str, A
                     f"{subject} reads {name!r}. A strategy reads tables by their plain names, and no file but those "
                     "that it declares, like this: -- table scores = scores.parquet by time"
                 )
-            mentions.tables.add(node["table_name"].lower())
         case "TABLE_FUNCTION":
             mentions.table_functions.add(node["function"].get("function_name", "").lower())
         case "FUNCTION" if node["function_name"].lower() == "stats":
