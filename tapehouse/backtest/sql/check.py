@@ -3,83 +3,96 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
+from itertools import product
 
 import duckdb
 import numpy as np
 
 from tapehouse.backtest.lookahead import changed_bars, choose_cuts, describe_change, refusal, up_to
 from tapehouse.backtest.sql.rows import SignalQuery, Timeline
-from tapehouse.backtest.sql.sandbox import Sandbox
+from tapehouse.backtest.sql.sandbox import Distortion, Sandbox
 from tapehouse.core.errors import StrategyError
 from tapehouse.core.market import Ints
 from tapehouse.core.times import format_time
 from tapehouse.trading.signals import Signals
 
 # In opposite pairs: of a pair, one falls on each side of a tie.
-_NUDGES = (1, -1, 3, -3, 5, -5, 7, -7)
+_NUDGES = tuple(Distortion(size, seed) for seed in (1, 3, 5, 7) for size in (1e-11, -1e-11))
+_OTHER_FUTURES = (0.5, -0.5)
 
 
-def check_query(
-    sandbox: Sandbox, query: SignalQuery, timelines: Sequence[Timeline], timeframe_ms: int, full: Sequence[Signals]
-) -> None:
-    """Raise LookAheadError unless the query, which gave `full`, gives the same with every table cut short."""
-    final_ms = max(int(line.time_ms[-1]) for line in timelines)
+class LookAheadCheck:
+    """Runs a query, which gave `full`, again with every table cut short."""
 
-    @cache
-    def run(last_ms: int, nudge: int) -> list[Signals]:
-        sandbox.cut(last_ms + timeframe_ms)
-        sandbox.nudge(nudge)
-        return query.run(last_ms)
+    def __init__(
+        self, sandbox: Sandbox, query: SignalQuery, lines: Sequence[Timeline], timeframe_ms: int, full: list[Signals]
+    ) -> None:
+        self._sandbox, self._query, self._lines = sandbox, query, lines
+        self._timeframe_ms, self._full = timeframe_ms, full
+        self._first_ms = min(int(line.time_ms[0]) for line in lines if len(line.time_ms))
+        self._final_ms = max(int(line.time_ms[-1]) for line in lines if len(line.time_ms))
+        self._distortion: Distortion | None = None
+        self._run = cache(self._run_afresh)
 
-    def not_from_ties(changed: Ints, leg: int, found: Signals, last_ms: int) -> Ints:
+    def enforce(self) -> None:
+        for last_ms in self._cuts_ms():
+            expected = [self._up_to(signals, leg, last_ms) for leg, signals in enumerate(self._full)]
+            try:
+                cut = self._run(last_ms, None)
+            except (duckdb.Error, StrategyError) as error:
+                if not any(expected):
+                    continue  # nothing had been decided by then
+                raise refusal("the result", "known", f"an error ({error})", last_ms) from None
+            leaks = [
+                (line.time_ms[bar], leg, bar)
+                for leg, line in enumerate(self._lines)
+                for bar in self._without_noise(changed_bars(expected[leg], cut[leg]), leg, last_ms)[:1]
+            ]
+            if leaks:
+                time_ms, leg, bar = min(leaks)
+                subject = f"the {self._lines[leg].instrument.symbol} signal at {format_time(time_ms)}"
+                raise refusal(subject, *describe_change(expected[leg], cut[leg], bar), last_ms)
+
+    def _without_noise(self, changed: Ints, leg: int, last_ms: int) -> Ints:
         """DuckDB orders a sum by the size of its input, so a comparison of equal sums may fall either way.
 
-        Such a row, unlike one that needs the future, also changes when its inputs move in their eleventh digit.
+        Such a row, unlike one that needs the future, changes when its inputs move in their eleventh digit, and
+        stays when later rows keep their number but not their values.
         """
-        for nudge in _NUDGES:
-            for signals, end_ms in (found, last_ms), (full[leg], final_ms):
-                if np.isin(changed, signals.bar).any():
-                    changed = np.setdiff1d(changed, changed_bars(signals, run(end_ms, nudge)[leg]))
+        if not len(changed):
+            return changed
+        if any(map(len, map(changed_bars, self._full, self._run(self._final_ms, None)))):
+            raise StrategyError(
+                "The query gives other signals each time that it runs, so it cannot be checked for look-ahead or "
+                "repeated. In place of random(), use a hash such as hash(time) % 100."
+            )
+        for size in _OTHER_FUTURES:
+            with suppress(duckdb.Error, StrategyError):  # a query may rightly reject such prices
+                other = self._run(self._final_ms, Distortion(size, after_ms=last_ms + self._timeframe_ms), last_ms)
+                if np.isin(changed, changed_bars(self._full[leg], other[leg])).any():
+                    return changed
+        for nudge, end_ms in product(_NUDGES, (last_ms, self._final_ms)):
+            plain = self._run(end_ms, None)[leg]
+            if np.isin(changed, plain.bar).any():
+                changed = np.setdiff1d(changed, changed_bars(plain, self._run(end_ms, nudge)[leg]))
         return changed
 
-    for last_ms in _cuts_ms(timelines, timeframe_ms, full, final_ms):
-        expected = [
-            up_to(signals, int(line.time_ms.searchsorted(last_ms, "right")) - 1)
-            for signals, line in zip(full, timelines, strict=True)
-        ]
-        try:
-            cut = run(last_ms, 0)
-        except (duckdb.Error, StrategyError) as error:
-            if not any(expected):
-                continue  # nothing had been decided by then
-            raise refusal("the result", "known", f"an error ({error})", last_ms) from None
-        leaks = []
-        for leg, (line, before, found) in enumerate(zip(timelines, expected, cut, strict=True)):
-            if len(changed := changed_bars(before, found)):
-                _require_repeatable(sandbox, query, final_ms + timeframe_ms, full)
-                leaks += [(line.time_ms[bar], leg, bar) for bar in not_from_ties(changed, leg, found, last_ms)[:1]]
-        if leaks:
-            time_ms, leg, bar = min(leaks)
-            subject = f"the {timelines[leg].instrument.symbol} signal at {format_time(time_ms)}"
-            raise refusal(subject, *describe_change(expected[leg], cut[leg], bar), last_ms)
+    def _run_afresh(self, last_ms: int, distortion: Distortion | None, rows_to_ms: int | None = None) -> list[Signals]:
+        self._sandbox.cut(last_ms + self._timeframe_ms)
+        if distortion != self._distortion:
+            self._sandbox.distort(distortion)
+            self._distortion = distortion
+        return self._query.run(last_ms if rows_to_ms is None else rows_to_ms)
 
+    def _up_to(self, signals: Signals, leg: int, last_ms: int) -> Signals:
+        return up_to(signals, int(self._lines[leg].time_ms.searchsorted(last_ms, "right")) - 1)
 
-def _cuts_ms(timelines: Sequence[Timeline], timeframe_ms: int, full: Sequence[Signals], final_ms: int) -> list[int]:
-    """The opening time of each cut's last bar, on one clock for all the instruments."""
-    first_ms = min(int(line.time_ms[0]) for line in timelines)
-    times_ms = np.concatenate([line.time_ms[signals.bar] for line, signals in zip(timelines, full, strict=True)])
-    order = times_ms.argsort(stable=True)
-    sides = np.concatenate([signals.side for signals in full])[order]
-    cuts = choose_cuts((final_ms - first_ms) // timeframe_ms + 1, (times_ms[order] - first_ms) // timeframe_ms, sides)
-    return [first_ms + cut * timeframe_ms for cut in cuts]
-
-
-def _require_repeatable(sandbox: Sandbox, query: SignalQuery, end_ms: int, full: Sequence[Signals]) -> None:
-    sandbox.cut(end_ms)
-    sandbox.nudge(0)
-    if any(len(changed_bars(first, again)) for first, again in zip(full, query.run(), strict=True)):
-        raise StrategyError(
-            "The query gives other signals each time that it runs, so it cannot be checked for look-ahead or "
-            "repeated. In place of random(), use a hash such as hash(time) % 100."
-        )
+    def _cuts_ms(self) -> list[int]:
+        """The opening time of each cut's last bar, on one clock for all the instruments."""
+        times_ms = [line.time_ms[signals.bar] for line, signals in zip(self._lines, self._full, strict=True)]
+        ticks = (np.concatenate(times_ms) - self._first_ms) // self._timeframe_ms
+        sides, order = np.concatenate([signals.side for signals in self._full]), ticks.argsort(stable=True)
+        cuts = choose_cuts((self._final_ms - self._first_ms) // self._timeframe_ms + 1, ticks[order], sides[order])
+        return [self._first_ms + cut * self._timeframe_ms for cut in cuts]

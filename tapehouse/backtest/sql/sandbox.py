@@ -5,14 +5,21 @@ from __future__ import annotations
 import secrets
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import duckdb
 
 from tapehouse.backtest.sql.sources import Source, quote_name
 from tapehouse.warehouse.access import quote
 
-_NUDGE = 1e-11
+
+class Distortion(NamedTuple):
+    """Moves each float by up to a share of itself. Equal floats stay equal, and -size moves each the other way."""
+
+    size: float
+    seed: int = 1
+    after_ms: int | None = None
+    """If set, the rows known by then are left alone."""
 
 
 class Sandbox:
@@ -30,7 +37,7 @@ class Sandbox:
         )
         self.connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET temp_directory = ''")
         self._secret = f"held_{secrets.token_hex(8)}"
-        self._selects: dict[str, str] = {}
+        self._relations: list[tuple[Source, str]] = []
 
     def __enter__(self) -> Self:
         return self
@@ -51,10 +58,8 @@ class Sandbox:
             names = [f"{self._secret}_{number}_{index}" for index in range(len(source.held))]
             for name, rows in zip(names, source.held, strict=True):
                 self.connection.register(name, rows)
-            columns = f"* EXCLUDE ({', '.join(source.hidden)})" if source.hidden else "*"
-            known = source.known_by(f"{self._secret}_end_ms()")
-            self._selects[source.name] = f"SELECT {columns} FROM {source.relation.format(*names)} WHERE {known}"
-        self.nudge(0)
+            self._relations.append((source, source.relation.format(*names)))
+        self.distort(None)
         for definition in definitions:
             self.connection.execute(definition)
 
@@ -62,15 +67,20 @@ class Sandbox:
         """From now on, hide every row that became known after `end_ms`."""
         self.connection.execute(f"CREATE OR REPLACE MACRO {self._secret}_end_ms() AS {int(end_ms)}::BIGINT")
 
-    def nudge(self, pattern: int) -> None:
-        """Move every float in its eleventh digit, equal ones alike. -pattern moves them the other way; 0 restores."""
-        for name, select in self._selects.items():
-            described = self.connection.execute(f"DESCRIBE {select}").fetchall() if pattern else []
-            floats = [quote_name(column) for column, kind, *_ in described if kind == "DOUBLE"]
-            size = _NUDGE if pattern > 0 else -_NUDGE
-            moved = (f"{x} * (1 + {size} * (hash({x} * {abs(pattern)}) % 2001 / 1000 - 1)) AS {x}" for x in floats)
-            nudged = f"SELECT * REPLACE ({', '.join(moved)}) FROM ({select})" if floats else select
-            self.connection.execute(f"CREATE OR REPLACE VIEW {quote_name(name)} AS {nudged}")
+    def distort(self, distortion: Distortion | None) -> None:
+        """From now on, show floats distorted or, with None, as they are."""
+        for source, relation in self._relations:
+            columns = f"* EXCLUDE ({', '.join(source.hidden)})" if source.hidden else "*"
+            if distortion and (changes := self._distorted(source, relation, distortion)):
+                columns += f" REPLACE ({', '.join(changes)})"
+            select = f"SELECT {columns} FROM {relation} WHERE {source.known_by(f'{self._secret}_end_ms()')}"
+            self.connection.execute(f"CREATE OR REPLACE VIEW {quote_name(source.name)} AS {select}")
+
+    def _distorted(self, source: Source, relation: str, distortion: Distortion) -> list[str]:
+        size, seed, after_ms = distortion
+        share = str(size) if after_ms is None else f"if({source.known_by(after_ms)}, 0, {size})"
+        floats = (quote_name(name) for name, kind in self.column_types(f"FROM {relation}", {}) if kind == "DOUBLE")
+        return [f"{x} * (1 + {share} * (hash({x} * {seed}) % 2001 / 1000 - 1)) AS {x}" for x in floats]
 
     def digest(self, table: Source, end_ms: int) -> dict[str, str]:
         """Of a warehouse table. Market data may be vast, so the record of its landing stands for it."""

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from tapehouse.backtest.sql.catalog import Catalog, Reading
-from tapehouse.backtest.sql.check import check_query
+from tapehouse.backtest.sql.check import LookAheadCheck
 from tapehouse.backtest.sql.header import Value, parse_header
 from tapehouse.backtest.sql.rows import SignalQuery, Timeline
 from tapehouse.backtest.sql.sandbox import Sandbox
@@ -75,7 +75,7 @@ class SqlStrategy:
             query = SignalQuery(sandbox, self._query, used, timelines, self.name)
             full = query.run()
             if check and any(len(line.time_ms) for line in timelines):
-                check_query(sandbox, query, timelines, timeframe_ms, full)
+                LookAheadCheck(sandbox, query, timelines, timeframe_ms, full).enforce()
         return full
 
     def fingerprint(self, end_ms: int, warehouse: Warehouse | None) -> dict[str, str]:
@@ -96,7 +96,7 @@ class SqlStrategy:
                 max_rows -= sandbox.connection.execute(f"SELECT count(*) {rows}").fetchall()[0][0]
                 if max_rows < 0:
                     return None
-                held = [sandbox.connection.execute(rows).to_arrow_table()]
+                held = [sandbox.connection.sql(rows).to_arrow_table()]
                 reading.sources[name] = replace(source, relation="{0}", held=held)
         twin = copy.copy(self)
         twin._carried = reading

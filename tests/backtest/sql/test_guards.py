@@ -21,7 +21,8 @@ def warehouse(tmp_path_factory):
         connection.execute(
             f"""
             INSERT INTO instruments VALUES (1, 'custom', 'AAA', 'linear', '', false, 0, 0, 0, 0, 1, []);
-            INSERT INTO stored_bars BY NAME SELECT * EXCLUDE (x), x AS open, x AS high, x AS low, x AS close FROM {minutes};
+            INSERT INTO stored_bars BY NAME
+                SELECT * EXCLUDE (x), x AS open, x AS high, x AS low, x AS close FROM {minutes};
             INSERT INTO stored_trades BY NAME SELECT * RENAME (x AS price) FROM {minutes};
             INSERT INTO stored_open_interest BY NAME
                 SELECT * RENAME (x AS open_interest), timestamp_ms + 120000 AS known_ms FROM {minutes};
@@ -63,6 +64,7 @@ def test_a_higher_timeframe_is_seen_at_its_close_and_refused_at_its_open(signals
     [
         "lead(close) OVER (ORDER BY time)",
         "count(*) OVER ()",
+        "if(lead(close) OVER (ORDER BY time) = close + 1, 1, 0)",
         "(SELECT max(close) FROM main.bars)",
         "(SELECT max(close) FROM main.ohlcv_1m)",
         "(SELECT max(close) FROM stored_bars)",
@@ -172,7 +174,7 @@ def test_a_carrying_twin_needs_no_warehouse_and_is_still_cut(warehouse, history,
         "lead(close) OVER (PARTITION BY symbol ORDER BY time) = close",
         "close = min(close) OVER (PARTITION BY symbol, time::DATE)",
         "close > avg(close) OVER (PARTITION BY symbol)",
-        "symbol = 'B' AND close < avg(close) OVER (PARTITION BY symbol ORDER BY time ROWS BETWEEN 9 PRECEDING AND 1 FOLLOWING)",
+        "symbol = 'B' AND close < avg(close) OVER (ORDER BY symbol, time ROWS BETWEEN 9 PRECEDING AND 1 FOLLOWING)",
     ],
 )
 def test_leaks_are_found_in_a_long_history(signals, history, walk, condition):
@@ -194,6 +196,11 @@ def test_float_noise_on_a_flat_market_is_no_look_ahead(signals, history, walk, m
     monkeypatch.setattr(check, "_NUDGES", ())
     with pytest.raises(LookAheadError):  # so the noise was there
         signals(query, *histories)
+
+
+def test_a_leak_behind_an_exact_comparison_is_not_taken_for_noise(signals):
+    with pytest.raises(LookAheadError, match="00:04 is long"):
+        signals("SELECT time, 'long' AS side FROM bars QUALIFY close = 5 AND lead(close) OVER (ORDER BY time) > 5")
 
 
 def test_a_random_query_is_refused_as_such(signals, history, walk):
