@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tapehouse.analytics.glossary import typed
 from tapehouse.analytics.metrics import period_closes, period_returns
 from tapehouse.analytics.montecarlo import PATHS, SEED, Bootstrap, monte_carlo
+from tapehouse.analytics.privacy import scrub
 from tapehouse.analytics.verdict import Verdict, caveats, judge
 from tapehouse.core.times import DAY_MS
 from tapehouse.warehouse.run_types import Run
@@ -17,11 +19,18 @@ class Assessment:
     bootstraps: dict[str, Bootstrap]
     verdict: Verdict
 
+    @property
+    def caption(self) -> str:
+        """The run in a few sentences, for a message."""
+        header, verdict = self.run.header, self.verdict
+        return scrub(" ".join([f"{header.title}, {header.period}.", verdict.headline, *verdict.reasons[:1]]))
+
     def to_json(self) -> dict[str, object]:
         header = self.run.header
-        identity = ("run_id", "name", "strategy", "symbol", "timeframe", "start_ms", "end_ms", "currency", "metrics")
+        identity = ("run_id", "name", "strategy", "symbol", "timeframe", "start_ms", "end_ms", "currency")
         return {
             **{field: getattr(header, field) for field in identity},
+            "metrics": typed(header.metrics),
             "verdict": self.verdict._asdict(),
             "monte_carlo": {unit: bootstrap.to_json() for unit, bootstrap in self.bootstraps.items()},
             **header.notes,

@@ -2,24 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tapehouse.analytics.metrics import Metrics, outcome_metrics, r_metrics
+from tapehouse.core.market import Bars, Ints
 from tapehouse.warehouse.run_types import Columns
 
 
-def by_label(trades: Columns, labels: NDArray[Any], order: Sequence[str] | None = None) -> dict[str, Metrics]:
-    """The metrics of each label's trades, in `order`, or else the most profitable first."""
+def by_label(trades: Columns, labels: NDArray[Any]) -> dict[str, Metrics]:
+    """The metrics of each label's trades, the most profitable first."""
     rows_of: dict[str, list[int]] = {}
     for row, label in enumerate(labels.tolist()):
         rows_of.setdefault(label or "unknown", []).append(row)
     groups = {label: _metrics(trades, np.array(rows)) for label, rows in rows_of.items()}
-    rank: Callable[[str], float] = order.index if order else lambda label: -(groups[label]["net_pnl"] or 0)
-    return {label: groups[label] for label in sorted(groups, key=rank)}
+    return {label: groups[label] for label in sorted(groups, key=lambda label: -(groups[label]["net_pnl"] or 0))}
+
+
+def day_kinds(instrument: NDArray[Any], time_ms: Ints, daily_bars: Mapping[str, Bars]) -> NDArray[Any]:
+    """The kind of day that each row's instrument had at that time, such as `up, volatile`."""
+    kinds = np.full(len(time_ms), None)
+    for name, days in daily_bars.items():
+        move, width = days.close - days.open, days.high - days.low
+        trend = np.select([move > width / 2, -move > width / 2], ["up", "down"], "range").astype(object)
+        is_volatile = width / days.close > np.median(width / days.close)
+        own = instrument == name
+        day = days.time_ms.searchsorted(time_ms[own], "right") - 1
+        kinds[own] = (trend + np.where(is_volatile, ", volatile", ", calm"))[day]
+    return kinds
 
 
 def _metrics(trades: Columns, rows: NDArray[np.intp]) -> Metrics:

@@ -139,7 +139,13 @@ GROUPS = {
 # fmt: on
 METRICS = {name: metric for group in GROUPS.values() for name, metric in group.items()}
 
+_WHOLE = {name for name, metric in METRICS.items() if metric.unit in (COUNT, TIME)}
 _ENORMOUS = 1e12
+
+
+def typed(metrics: Mapping[str, float | None]) -> dict[str, float | int | None]:
+    """Stored metrics, which are all floats, with their counts and times as integers again."""
+    return {name: int(value) if value is not None and name in _WHOLE else value for name, value in metrics.items()}
 
 
 def format_metric(name: str, metrics: Mapping[str, float | None]) -> str:

@@ -58,15 +58,19 @@ def render_page(
     verdict: Verdict | None = None,
     headline: Sequence[Figure] = (),
 ) -> str:
-    return templates().get_template("page.html").render(
-        title=title,
-        subtitle=subtitle,
-        verdict=verdict,
-        headline=headline,
-        sections=sections,
-        version=__version__,
-        style=Markup(asset("page.css")),
-        scripts=[Markup(script) for script in (plotly_script(), asset("page.js"), asset("candles.js"))],
+    return (
+        templates()
+        .get_template("page.html")
+        .render(
+            title=title,
+            subtitle=subtitle,
+            verdict=verdict,
+            headline=headline,
+            sections=sections,
+            version=__version__,
+            style=Markup(asset("page.css")),
+            scripts=[Markup(script) for script in (plotly_script(), asset("page.js"), asset("candles.js"))],
+        )
     )
 
 

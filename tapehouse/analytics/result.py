@@ -84,7 +84,9 @@ class BacktestResult:
     def _repr_html_(self) -> str:
         # In a frame of its own, so that the report's styles and scripts leave the notebook alone.
         page = html.escape(self._page(()))
-        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width: 100%; height: 720px; border: 0"></iframe>'
+        return (
+            f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width: 100%; height: 720px; border: 0"></iframe>'
+        )
 
     def __repr__(self) -> str:
         trades, pnl = self.metrics["total_trades"], self.metrics["net_pnl"]

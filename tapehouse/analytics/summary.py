@@ -82,7 +82,9 @@ def _print_aligned(rows: list[list[str]], text_columns: tuple[int, ...]) -> None
     """Not `print_table`: a backtest should not wait for rich to be imported."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        cells = (cell.ljust(widths[at]) if at in text_columns else cell.rjust(widths[at]) for at, cell in enumerate(row))
+        cells = (
+            cell.ljust(widths[at]) if at in text_columns else cell.rjust(widths[at]) for at, cell in enumerate(row)
+        )
         click.echo("   ".join(cells))
     if rows:
         click.echo()

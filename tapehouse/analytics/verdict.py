@@ -84,7 +84,7 @@ def _result(run: RunHeader) -> Iterator[str]:
 
 
 def _sample(run: RunHeader) -> Iterator[str]:
-    trades, needed = run.metrics["total_trades"] or 0, run.metrics["trades_needed"] or 0
+    trades, needed = (int(run.metrics[name] or 0) for name in ("total_trades", "trades_needed"))
     if trades < _NOISE_TRADES:
         enough = f"about {needed:,} to know the mean R within ± 0.25" if needed > _NOISE_TRADES else "at least 30"
         yield f"With {trades} {'trade' if trades == 1 else 'trades'} the figures are noise. It would take {enough}."

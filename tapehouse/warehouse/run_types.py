@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -41,14 +42,11 @@ class RunHeader:
 
     @property
     def title(self) -> str:
-        return self.name or f"{_few(self.strategy, 'strategies')} on {_few(self.symbol, 'symbols')}"
+        return title_of(self.name, self.strategy, self.symbol)
 
     @property
     def period(self) -> str:
-        """Whole days are written as `--from` and `--to` take them: the last one is included."""
-        if self.start_ms % DAY_MS or self.end_ms % DAY_MS:
-            return f"{format_time(self.start_ms)} to {format_time(self.end_ms)}"
-        return f"{format_day(self.start_ms)} to {format_day(self.end_ms - 1)}"
+        return period_of(self.start_ms, self.end_ms)
 
 
 class Run(NamedTuple):
@@ -63,6 +61,30 @@ class Run(NamedTuple):
 def new_run_id(created_at: datetime) -> str:
     """Made without the database, which may be locked when a run ends."""
     return f"{created_at:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
+def title_of(name: str, strategy: str, symbol: str) -> str:
+    return name or f"{_few(strategy, 'strategies')} on {_few(symbol, 'symbols')}"
+
+
+def period_of(start_ms: int, end_ms: int) -> str:
+    """Whole days are written as `--from` and `--to` take them: the last one is included."""
+    if start_ms % DAY_MS or end_ms % DAY_MS:
+        return f"{format_time(start_ms)} to {format_time(end_ms)}"
+    return f"{format_day(start_ms)} to {format_day(end_ms - 1)}"
+
+
+def flatten(config: object, path: str = "") -> dict[str, str]:
+    """A run's config as text by path, such as `strategies[0].params.fast`, without what is unset."""
+    if isinstance(config, Mapping):
+        branches = {f"{path}.{name}".lstrip("."): value for name, value in config.items()}
+    elif isinstance(config, list) and any(isinstance(value, Mapping) for value in config):
+        branches = {f"{path}[{index}]": value for index, value in enumerate(config)}
+    elif config is None or config in ("", []):
+        return {}
+    else:
+        return {path: config if isinstance(config, str) else json.dumps(config)}
+    return {leaf: text for branch, value in branches.items() for leaf, text in flatten(value, branch).items()}
 
 
 def _few(listed: str, plural: str) -> str:

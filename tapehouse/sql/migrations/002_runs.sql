@@ -47,6 +47,7 @@ CREATE TABLE trade_snapshots (
     delta_pct DOUBLE,
     aggression_ratio DOUBLE,
     volume_zscore DOUBLE,
+    mean_volume DOUBLE,
     vwap DOUBLE,
     vwap_z DOUBLE,
     atr DOUBLE,

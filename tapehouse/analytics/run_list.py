@@ -1,0 +1,104 @@
+"""Stored runs, sorted and filtered by any metric."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tapehouse.analytics.glossary import METRICS, typed
+from tapehouse.core.errors import InputError, did_you_mean
+from tapehouse.warehouse.run_types import period_of, title_of
+from tapehouse.warehouse.runs import store_pending
+
+if TYPE_CHECKING:
+    from tapehouse.warehouse.warehouse import Warehouse
+
+LISTED_METRICS = ("total_trades", "net_pnl", "total_return_pct", "max_drawdown_pct", "sharpe", "profit_factor")
+
+_TEXT_FIELDS = ("run_id", "created_at", "name", "comment", "strategy", "symbol", "timeframe", "currency")
+_CONDITION = re.compile(r"\s*(\w+)\s*(<=|>=|!=|==?|<|>|~)\s*(.*?)\s*")
+
+
+class RunList(NamedTuple):
+    runs: list[dict[str, Any]]
+    """The short fields of `runs`, with `title`, `period` and `metrics`."""
+    matching: int
+    """How many runs meet the conditions, whatever the limit."""
+
+    def as_table(self) -> tuple[list[str], list[list[object]]]:
+        """A header and rows, with a column for every metric."""
+        fields = [*_TEXT_FIELDS, "period"]
+        rows = [[*(run[field] for field in fields), *map(run["metrics"].get, METRICS)] for run in self.runs]
+        return [*fields, *METRICS], rows
+
+
+class Condition(NamedTuple):
+    field: str
+    operator: str
+    value: str
+
+    @classmethod
+    def parse(cls, text: str) -> Condition:
+        if not (match := _CONDITION.fullmatch(text)):
+            raise InputError(f"{text!r} is not a condition. Write one like 'sharpe > 1' or 'symbol ~ BTC'.")
+        return cls(match[1].lower(), match[2], match[3].strip("'\""))
+
+
+def list_runs(
+    warehouse: Warehouse,
+    *,
+    where: Iterable[str] = (),
+    search: str = "",
+    sort: str = "created_at",
+    ascending: bool = False,
+    limit: int | None = None,
+    offset: int = 0,
+) -> RunList:
+    """A run must meet each condition of `where`, and hold `search` in one of its text fields."""
+    tests = [_test(Condition.parse(text)) for text in where]
+    if search:
+        tests.append((f"contains(lower(concat_ws(' ', {', '.join(_TEXT_FIELDS)})), lower(?))", search))
+    condition = " AND ".join(sql for sql, _ in tests) or "true"
+    values = [value for _, value in tests]
+    order = f"{_expression(sort.lower())} {'ASC' if ascending else 'DESC'} NULLS LAST, created_at DESC"
+    fields = (*_TEXT_FIELDS, "start_ms", "end_ms", "metrics")
+    store_pending(warehouse)
+    with warehouse.connect() as connection:
+        # The order is settled first, so that the wide columns are read for one page only.
+        ordered = connection.execute(f"SELECT run_id FROM runs WHERE {condition} ORDER BY {order}", values).fetchall()
+        page = [run_id for (run_id,) in ordered[offset:][:limit]]
+        rows = connection.execute(
+            f"SELECT {', '.join(fields)} FROM runs WHERE run_id IN (SELECT unnest(?::VARCHAR[]))", [page]
+        ).fetchall()
+    runs = {run["run_id"]: run for run in (dict(zip(fields, row, strict=True)) for row in rows)}
+    return RunList([_described(runs[run_id]) for run_id in page], len(ordered))
+
+
+def _described(run: dict[str, Any]) -> dict[str, Any]:
+    return run | {
+        "title": title_of(run["name"], run["strategy"], run["symbol"]),
+        "period": period_of(run["start_ms"], run["end_ms"]),
+        "metrics": typed(run["metrics"]),
+    }
+
+
+def _expression(field: str) -> str:
+    if field in METRICS:
+        return f"metrics['{field}']"
+    if field in _TEXT_FIELDS:
+        return f"{field}::VARCHAR"
+    raise InputError(f"Runs have no field or metric {field!r}. {did_you_mean(field, [*_TEXT_FIELDS, *METRICS])}")
+
+
+def _test(condition: Condition) -> tuple[str, object]:
+    field, operator, value = condition
+    expression = _expression(field)
+    if field not in METRICS:
+        return (
+            f"contains(lower({expression}), ?)" if operator == "~" else f"lower({expression}) {operator} ?",
+            value.lower(),
+        )
+    if operator == "~" or not re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", value, re.IGNORECASE):
+        raise InputError(f"{field} is a number, so compare it with one, as in '{field} > 1.5'.")
+    return f"{expression} {operator} ?", float(value)
