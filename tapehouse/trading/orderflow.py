@@ -81,6 +81,7 @@ def _step(
         "delta_pct": delta_pct,
         "aggression_ratio": minutes.buy_volume / minutes.volume,
         "volume_zscore": _scaled(minutes.volume - mean_volume, volume_deviation, mean_volume),
+        "mean_volume": mean_volume,
         "vwap": vwap,
         "vwap_z": _scaled(distance, distance_deviation, minutes.close),
         "atr": window_mean(true_range(minutes), settings.atr_bars, settings.atr_bars),

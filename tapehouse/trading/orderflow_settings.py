@@ -14,6 +14,7 @@ FEATURE_NAMES = (
     "delta_pct",
     "aggression_ratio",
     "volume_zscore",
+    "mean_volume",
     "vwap",
     "vwap_z",
     "atr",

@@ -40,6 +40,7 @@ def by_definition(bars, row):
         "delta_pct": share,
         "aggression_ratio": bars.buy_volume[row] / volume[row],
         "volume_zscore": (volume[row] - fmean(volumes)) / pstdev(volumes) if row >= 5 else NAN,
+        "mean_volume": fmean(volumes) if row >= 5 else NAN,
         "vwap": vwap(row),
         "vwap_z": (close[row] - vwap(row)) / pstdev(distances) if row >= 3 else NAN,
         "atr": atr(bars, row) if row >= 14 else NAN,
@@ -129,7 +130,7 @@ def test_features_without_their_data_are_unknown():
     bars = LONG[:100]
     features = compute_features(Bars(bars.time_ms, bars.open, bars.high, bars.low, bars.close, bars.volume))
     known = {name for name in FEATURE_NAMES if not np.isnan(features[name]).all()}
-    assert known == {"volume_zscore", "vwap", "vwap_z", "atr", "regime_confidence"}
+    assert known == {"volume_zscore", "mean_volume", "vwap", "vwap_z", "atr", "regime_confidence"}
     typical = (bars.high + bars.low + bars.close) / 3
     assert features["vwap"][-1] == pytest.approx(np.average(typical[-20:], weights=bars.volume[-20:]))
 

@@ -1,0 +1,1 @@
+"""From the trade journal to a classifier that sizes the next trade."""

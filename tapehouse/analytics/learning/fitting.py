@@ -1,0 +1,114 @@
+"""Fits each kind of classifier with scikit-learn or LightGBM, and keeps only its numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tapehouse.analytics.learning.model import NODE, SCALE, Calibration, Scorer, scale
+from tapehouse.core.errors import import_extra
+from tapehouse.core.ledger import Records
+from tapehouse.core.market import Bools, Floats
+from tapehouse.trading.gate_settings import ModelKind
+
+# Journals are small and noisy, so the trees are shallow and their leaves large.
+_TREES = 100
+_MIN_LEAF_TRADES = 10
+_MIN_LEAF_SHARE = 0.02
+_MAX_TREE_TRADES = 5000
+_OUTLIER_SHARE = 0.01
+_LEAF = -1
+
+
+def fit_scorer(kind: ModelKind, values: Floats, wins: Bools) -> Scorer:
+    scales = np.array([_fit_scale(one_input) for one_input in values.T], SCALE)
+    weights, trees = np.zeros(len(scales)), []
+    if len(scales) and wins.any() and not wins.all():
+        scaled = scale(values, scales)
+        estimator = new_estimator(kind, len(wins)).fit(scaled.astype(float), wins)
+        if kind == "logistic":
+            weights = estimator.coef_[0]
+        else:
+            trees = _TREES_OF[kind](estimator)
+    roots = np.cumsum([0, *map(len, trees)])[:-1]
+    for tree, root in zip(trees, roots, strict=True):
+        tree["left"] += root
+        tree["right"] += root
+    return Scorer(scales, weights, np.concatenate([np.zeros(0, NODE), *trees], dtype=NODE), roots)
+
+
+def new_estimator(kind: ModelKind, trades: int) -> Any:
+    """Seeded and on one thread, so that the same trades give the same model."""
+    leaf_trades = max(_MIN_LEAF_TRADES, int(_MIN_LEAF_SHARE * min(trades, _MAX_TREE_TRADES)))
+    if kind == "logistic":
+        return import_extra("sklearn.linear_model", "ml").LogisticRegression(C=0.1, max_iter=500)
+    if kind == "forest":
+        return import_extra("sklearn.ensemble", "ml").RandomForestClassifier(
+            _TREES, max_depth=6, min_samples_leaf=leaf_trades, max_samples=min(trades, _MAX_TREE_TRADES), random_state=0
+        )
+    return import_extra("lightgbm", "ml").LGBMClassifier(
+        n_estimators=_TREES,
+        learning_rate=0.03,
+        num_leaves=7,
+        min_child_samples=leaf_trades,
+        colsample_bytree=0.7,
+        reg_lambda=5,
+        random_state=0,
+        n_jobs=1,
+        verbosity=-1,
+    )
+
+
+def fit_calibration(scores: Floats, wins: Bools, base_rate: float) -> Calibration:
+    """Platt's sigmoid, for scores of trades that the scorer had not seen. One that ranks no better gets the base rate."""
+    if wins.any() and not wins.all() and (spread := float(scores.std())):
+        estimator = import_extra("sklearn.linear_model", "ml").LogisticRegression(C=0.5)
+        estimator.fit(scores[:, np.newaxis] / spread, wins)
+        if (slope := float(estimator.coef_[0, 0])) > 0:
+            return Calibration(slope / spread, float(estimator.intercept_[0]))
+    return Calibration(0.0, float(np.log(base_rate / (1 - base_rate))))
+
+
+def _fit_scale(values: Floats) -> tuple[float, float, float, float]:
+    known = values[np.isfinite(values)]
+    if not len(known):
+        return 0.0, 0.0, 0.0, 1.0
+    low, high = np.quantile(known, [_OUTLIER_SHARE, 1 - _OUTLIER_SHARE])
+    held = known.clip(low, high)
+    return low, high, held.mean(), held.std() if low < high else 1.0
+
+
+def _forest_trees(forest: Any) -> list[Records]:
+    """A leaf's value is its share of wins less the tree's own, so that scores centre on 0 whatever the base rate."""
+    trees = []
+    for tree in (estimator.tree_ for estimator in forest.estimators_):
+        nodes = np.zeros(tree.node_count, NODE)
+        nodes["input"] = np.where(tree.children_left < 0, _LEAF, tree.feature)
+        nodes["threshold"], nodes["left"], nodes["right"] = tree.threshold, tree.children_left, tree.children_right
+        win_shares = tree.value[:, 0, -1]
+        nodes["value"] = (win_shares - win_shares[0]) / len(forest.estimators_)
+        trees.append(nodes)
+    return trees
+
+
+def _boosted_trees(boosted: Any) -> list[Records]:
+    def add(nodes: list[Any], node: Mapping[str, Any], offset: float) -> int:
+        index = len(nodes)
+        nodes.append((_LEAF, 0.0, 0, 0, node.get("leaf_value", 0.0) - offset))
+        if "split_feature" in node:
+            left, right = add(nodes, node["left_child"], offset), add(nodes, node["right_child"], offset)
+            nodes[index] = node["split_feature"], node["threshold"], left, right, 0.0
+        return index
+
+    trees = []
+    for tree in boosted.booster_.dump_model()["tree_info"]:
+        root = tree["tree_structure"]
+        nodes: list[Any] = []
+        add(nodes, root, root.get("internal_value", root.get("leaf_value")))
+        trees.append(np.array(nodes, NODE))
+    return trees
+
+
+_TREES_OF: dict[ModelKind, Callable[[Any], list[Records]]] = {"forest": _forest_trees, "boosting": _boosted_trees}
