@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import caching
+from numba.core.registry import CPUDispatcher
 from platformdirs import user_cache_path
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -30,7 +31,14 @@ def kernel(function: _Function) -> _Function:
 def subroutine(function: _Function) -> _Function:
     """Compile a function that only kernels call, and that allocates nothing. It is cached as part of them."""
     options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return cast(_Function, numba.njit(**options)(function))
+    return cast(_Function, _Subroutine(function, targetoptions={"nopython": True, **options}))
+
+
+class _Subroutine(CPUDispatcher):  # type: ignore[misc]
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """numba would compile it again for each constant or enum that it is called with."""
+        plain = (kind.dtype if isinstance(kind, numba.types.IntEnumMember) else kind for kind in args)
+        return super().get_call_template(tuple(map(numba.types.unliteral, plain)), kws)
 
 
 @cache

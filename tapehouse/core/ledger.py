@@ -37,6 +37,7 @@ class ExitReason(IntEnum):
     TRAILING_TAKE = 12
     PEAK_STALENESS = 13
     LIFE_CAP = 14
+    BANKRUPT = 15
 
 
 class PriceSource(IntEnum):

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from tapehouse.core.times import MINUTE_MS
+
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Bools: TypeAlias = NDArray[np.bool_]
@@ -53,6 +55,11 @@ class Bars:
 
     @cached_property
     def flow(self) -> Flow:
+        self._flow = self.read_flow()
+        return self._flow
+
+    def read_flow(self) -> Flow:
+        """The flow columns, without keeping them if they have to be read or worked out."""
         if self._flow is None:
             unknown = column(np.full(len(self), np.nan))
             return Flow(unknown, unknown, unknown)
@@ -83,7 +90,14 @@ class Bars:
 
     def __getitem__(self, rows: slice | Ints | Bools) -> Bars:
         time_ms, open, high, low, close, volume = (values[rows] for values in self._prices)
-        return Bars(time_ms, open, high, low, close, volume, lambda: Flow(*(values[rows] for values in self.flow)))
+
+        def flow() -> Flow:
+            return Flow(*(values[rows] for values in self.read_flow()))
+
+        return Bars(time_ms, open, high, low, close, volume, flow)
+
+    def between(self, start_ms: int, end_ms: int) -> Bars:
+        return self[slice(*self.time_ms.searchsorted([start_ms, end_ms]))]
 
     def __reduce__(self) -> tuple[type[Bars], tuple[object, ...]]:
         return Bars, (*self._prices, self.flow)
@@ -103,6 +117,14 @@ class Tape:
 
     def __getitem__(self, rows: slice | Ints | Bools) -> Tape:
         return Tape(self.time_ms[rows], self.price[rows], self.quantity[rows], self.is_buyer_maker[rows])
+
+    def read(self, minutes_ms: Ints) -> Tape:
+        """A tape in memory is its own TapeSource."""
+        starts, ends = self.time_ms.searchsorted(minutes_ms), self.time_ms.searchsorted(minutes_ms + MINUTE_MS)
+        if len(starts) and (starts[1:] == ends[:-1]).all():
+            return self[starts[0] : ends[-1]]
+        counts = ends - starts
+        return self[np.repeat(ends - counts.cumsum(), counts) + np.arange(counts.sum())]
 
 
 class TapeSource(Protocol):

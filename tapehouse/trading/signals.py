@@ -23,6 +23,13 @@ ORDER_COLUMNS = (
     "target_pct",
     "trailing_pct",
     "max_minutes",
+    "trailing_take_pct",
+    "stale_profit_pct",
+    "stale_minutes",
+    "life_minutes",
+    "zone_low",
+    "zone_high",
+    "expire_minutes",
 )
 FEATURE_PREFIX = "feature_"
 

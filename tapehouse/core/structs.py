@@ -1,0 +1,101 @@
+"""Records declared as annotated classes, so that mypy, NumPy, kernels and Python all see the same named fields."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Annotated, Any, TypeVar, cast, get_args, get_origin, get_type_hints
+
+import numba
+import numpy as np
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import DTypeLike, NDArray
+
+from tapehouse.core.ledger import record_dtype
+
+_Struct = TypeVar("_Struct", bound="Struct")
+
+
+class Struct:
+    """Never instantiated. A field is an int, float, bool or Struct, or `Annotated[…, TYPE]` or `Annotated[…, TYPE, N]`.
+
+    Memory starts as zeros, so 0 stands for "none" wherever it can.
+    """
+
+
+class Column(Struct):
+    """An array that Python owns and must keep alive. Kernels reach it without the cost of passing it on each call."""
+
+    address: int
+    length: int
+
+
+@cache
+def dtype_of(kind: Any) -> np.dtype[Any]:
+    if get_origin(kind) is Annotated:
+        _, item, *length = get_args(kind)
+        return np.dtype((dtype_of(item), tuple(length)))
+    if isinstance(kind, type) and issubclass(kind, Struct):
+        fields = get_type_hints(kind, include_extras=True)
+        return record_dtype(**{name: dtype_of(field) for name, field in fields.items()})
+    return cast(np.dtype[Any], np.dtype(kind))
+
+
+@cache
+def _ctype_of(dtype: np.dtype[Any]) -> Any:
+    """Unlike NumPy's own conversion, this leaves alignment to ctypes and so has no padding fields."""
+    if dtype.subdtype:
+        return _ctype_of(dtype.base) * math.prod(dtype.shape)
+    if dtype.names:
+        return type("Record", (ctypes.Structure,), {"_fields_": [(name, _ctype_of(dtype[name])) for name in dtype.names]})
+    return np.ctypeslib.as_ctypes_type(dtype)
+
+
+def view_as(kind: type[_Struct], memory: Any) -> _Struct:
+    """Python's access to a record in writable `memory`: attributes, at a third of the cost of NumPy's fields."""
+    return cast(_Struct, _ctype_of(dtype_of(kind)).from_buffer(memory))
+
+
+def address_of(view: Struct) -> int:
+    return ctypes.addressof(cast(ctypes.Structure, view))
+
+
+def point(column: Column, array: NDArray[Any]) -> None:
+    """Make `column` stand for a contiguous array."""
+    column.address, column.length = array.ctypes.data, len(array)
+
+
+def array_reader(item: DTypeLike) -> Callable[[Column], Any]:
+    """For kernels: a function that gives the array for which a Column stands."""
+    array_type = numba.types.Array(numba.from_dtype(np.dtype(item)), 1, "C")
+    fields = numba.types.UniTuple(numba.types.int64, len(dtype_of(Column)))
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pair = builder.load(builder.bitcast(*arguments, context.get_value_type(fields).as_pointer()))
+        address, length = cgutils.unpack_tuple(builder, pair)
+        array = context.make_array(array_type)(context, builder)
+        item_size = context.get_constant(numba.types.intp, np.dtype(item).itemsize)
+        data = builder.inttoptr(address, array.data.type)
+        context.populate_array(array, data=data, shape=[length], strides=[item_size], itemsize=item_size, meminfo=None)
+        return array._getvalue()
+
+    return cast(Callable[[Column], Any], intrinsic(lambda _, column: (array_type(column), build)))
+
+
+def record_reader(kind: type[_Struct]) -> Callable[[int], _Struct]:
+    """For kernels: a function that gives the record at an address."""
+    record_type = numba.from_dtype(dtype_of(kind))
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(*arguments, context.get_value_type(record_type))
+
+    signature = numba.core.typing.signature(record_type, numba.types.int64)
+    return cast(Callable[[int], _Struct], intrinsic(lambda _, address: (signature, build)))
+
+
+floats = array_reader(np.float64)
+ints = array_reader(np.int64)
+bools = array_reader(np.bool_)

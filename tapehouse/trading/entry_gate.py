@@ -1,0 +1,57 @@
+"""The hook through which scoring, the risk engine or a model sizes or refuses each entry."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from tapehouse.core.ledger import Records
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An order or signal that would open or add to a position, as it stands at the decision."""
+
+    leg: int
+    decision_ms: int
+    side: int
+    price: float
+    """Its limit price, or else the last price."""
+    quantity: float | None
+    """Base coin, where the strategy gave one."""
+    stop_price: float | None
+    target_price: float | None
+    features: Mapping[str, object]
+    """The strategy's own, by their `feature_*` names."""
+
+
+class Account(Protocol):
+    """The account at the decision. Money is in the wallet's currency."""
+
+    @property
+    def equity(self) -> float: ...
+
+    @property
+    def open_notional(self) -> float: ...
+
+    @property
+    def open_trades(self) -> int: ...
+
+    @property
+    def closed_trades(self) -> Records:
+        """The ledger's trades so far, in the order of exit."""
+
+    def own_features(self, tag: int) -> Mapping[str, object]:
+        """The `feature_*` values of the trade with this `tag`."""
+
+
+class Verdict(NamedTuple):
+    quantity: float | None = None
+    """Base coin, or None to leave the size as it is."""
+    refusal: str | None = None
+    """A cause in snake_case, which the summary counts. A refused reversal still closes the old position."""
+
+
+class EntryGate(Protocol):
+    def review(self, entry: Entry, account: Account) -> Verdict: ...
