@@ -16,6 +16,15 @@ from tapehouse.trading.windows import window_sum
 if TYPE_CHECKING:
     from tapehouse.warehouse.warehouse import Warehouse
 
+CONTEXT_FEATURES = {
+    "book_imbalance": "the order book",
+    "is_liq_vacuum": "the order book",
+    "oi_change_pct": "open interest",
+    "liq_buy_volume_10m": "liquidations",
+    "liq_sell_volume_10m": "liquidations",
+}
+"""With the data that each needs."""
+
 LIQUIDATION_MINUTES = 10
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tapehouse.core.market import Bars, Floats, Ints, column
 from tapehouse.core.times import MINUTE_MS
-from tapehouse.trading.context import Context, context_features, read_context
+from tapehouse.trading.context import CONTEXT_FEATURES, Context, context_features, read_context
 from tapehouse.trading.indicators import true_range
 from tapehouse.trading.orderflow_settings import FEATURE_NAMES, WARMUP_MINUTES, OrderflowSettings, Regime
 from tapehouse.trading.regime import RegimeDetector
@@ -40,18 +40,17 @@ def compute_features(
     settings = settings or OrderflowSettings()
     detector = RegimeDetector(settings.regime)
     max_age_ms = settings.open_interest_max_age_minutes * MINUTE_MS
-    features: dict[str, NDArray[Any]] = context_features(minutes.time_ms, context or Context(), max_age_ms)
-    features["regime"] = np.empty(len(minutes), np.int64)
     unknown = np.full(len(minutes), np.nan)
-    imbalance = features.get("book_imbalance", unknown)
+    features: dict[str, NDArray[Any]] = dict.fromkeys(CONTEXT_FEATURES, unknown)
+    features |= context_features(minutes.time_ms, context or Context(), max_age_ms)
+    of_bars = [name for name in FEATURE_NAMES if name not in CONTEXT_FEATURES]
+    # One block, which the system can map in large pages: first touching small ones costs more than the sums.
+    features |= dict(zip(of_bars, np.empty((len(of_bars), len(minutes))), strict=True))
+    features["regime"] = np.empty(len(minutes), np.int64)
     for first, start, end in _steps(minutes.time_ms, settings.lookback_bars):
-        for name, values in _step(minutes[first:end], imbalance[first:end], settings, detector).items():
-            if name not in features:
-                features[name] = np.empty(len(minutes))
+        for name, values in _step(minutes[first:end], features["book_imbalance"][first:end], settings, detector).items():
             features[name][start:end] = values[start - first :]
-    return {name: column(features.get(name, unknown)) for name in FEATURE_NAMES} | {
-        "regime": column(features["regime"], np.int64)
-    }
+    return {name: column(features[name], features[name].dtype) for name in (*FEATURE_NAMES, "regime")}
 
 
 def _steps(time_ms: Ints, lookback_bars: int) -> Iterator[tuple[int, int, int]]:
