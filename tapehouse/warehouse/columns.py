@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tapehouse.core.market import Bools
+from tapehouse.core.market import Bools, Ints
 from tapehouse.warehouse.access import Connection
 
 Columns: TypeAlias = dict[str, NDArray[Any]]
@@ -17,7 +17,7 @@ TAPE_COLUMNS = """
 """
 
 
-def take(batch: Columns, rows: slice | Bools) -> Columns:
+def take(batch: Columns, rows: slice | Bools | Ints) -> Columns:
     return {name: values[rows] for name, values in batch.items()}
 
 

@@ -49,7 +49,9 @@ class Extent:
             return self.runs
         if self._dataset.is_sparse:
             return [span]
-        if self._parcel.may_be_excerpt and self.runs:
+        if not self.runs:
+            return []
+        if self._parcel.may_be_excerpt:
             span = self._borne_out(span)
         if span.end_ms - span.start_ms <= DAY_MS:
             return [span]

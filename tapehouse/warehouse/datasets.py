@@ -90,3 +90,10 @@ class Landed(NamedTuple):
     source: str
     rows: int
     spans: list[Span]
+
+
+class Refused(NamedTuple):
+    """A source that could not be fetched or landed. `reason` names it too."""
+
+    source: str
+    reason: str

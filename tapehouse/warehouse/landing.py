@@ -19,10 +19,8 @@ from tapehouse.warehouse.datasets import DATASETS, Landed, Parcel
 from tapehouse.warehouse.inserting import insert_batches
 from tapehouse.warehouse.minutes import BarBuilder, build_bars, without_noise
 from tapehouse.warehouse.ordering import consume_in_order
-from tapehouse.warehouse.spans import Span, intersect, merge, subtract
+from tapehouse.warehouse.spans import ALL_TIME, Span, intersect, merge, subtract
 from tapehouse.warehouse.warehouse import Warehouse
-
-_ALL_TIME = Span(0, 2**62)
 
 
 def land(warehouse: Warehouse, parcel: Parcel) -> Landed:
@@ -36,7 +34,7 @@ def land(warehouse: Warehouse, parcel: Parcel) -> Landed:
     return consume_in_order(parcel, write)
 
 
-def erase(warehouse: Warehouse, instrument: Instrument, dataset: str, span: Span = _ALL_TIME) -> int:
+def erase(warehouse: Warehouse, instrument: Instrument, dataset: str, span: Span = ALL_TIME) -> int:
     """Delete a range of one dataset, with its coverage and the bars built from it. Gives the number of rows."""
     with warehouse.connect(write=True) as connection, transaction(connection):
         instrument_id = catalog.find_id(connection, instrument)
@@ -76,7 +74,7 @@ class _Series:
     def land(self, parcel: Parcel, batches: Iterator[Columns]) -> Landed:
         held = self._coverage.held(parcel.dataset)
         # What a parcel replaces is known only once it is read, so the rows held before are told by their row ids.
-        last_old_row = self._last_row(parcel.dataset, parcel.span or _ALL_TIME) if held else None
+        last_old_row = self._last_row(parcel.dataset, parcel.span or ALL_TIME) if held else None
         extent, builder = Extent(parcel), BarBuilder()
         has_trade_ids = parcel.dataset == "trades"
 

@@ -38,6 +38,9 @@ class Span(NamedTuple):
         return first if first == last else f"{first} to {last}"
 
 
+ALL_TIME = Span(0, 2**62)
+
+
 def merge(spans: Iterable[tuple[int, int]]) -> list[Span]:
     """In order, with those that touch or overlap joined."""
     merged: list[Span] = []

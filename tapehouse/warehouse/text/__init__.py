@@ -1,0 +1,1 @@
+"""Reads archives of delimited text, several times faster than a general CSV reader."""

@@ -1,0 +1,79 @@
+"""The bytes of a plain, gzipped or zipped file, in chunks."""
+
+from __future__ import annotations
+
+import struct
+import zipfile
+import zlib
+from collections.abc import Generator, Iterator
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from isal import igzip, igzip_lib, isal_zlib
+
+from tapehouse.core.errors import DataError
+
+# Exchanges' archives inflate 3 to 20 times.
+MAX_RATIO = 100
+_ALWAYS_ALLOWED_BYTES = 64 * 2**20
+_CHUNK_BYTES = 2**20
+_LOCAL_HEADER = struct.Struct("<26xHH")
+
+
+def read_chunks(path: Path, chunk_bytes: int = _CHUNK_BYTES) -> Generator[bytes]:
+    """Raises `DataError` for a file that is damaged, which may show only after its last chunk."""
+    limit = max(_ALWAYS_ALLOWED_BYTES, MAX_RATIO * path.stat().st_size)
+    try:
+        with path.open("rb") as file:
+            if path.suffix.lower() == ".zip":
+                chunks = _unzip(path, file, limit, chunk_bytes)
+            else:
+                stream = igzip.IGzipFile(fileobj=file) if path.suffix.lower() == ".gz" else file
+                chunks = iter(lambda: stream.read(chunk_bytes), b"")
+            total = 0
+            for chunk in chunks:
+                total += len(chunk)
+                _check_size(path, total, limit)
+                yield chunk
+    except (zipfile.BadZipFile, igzip.BadGzipFile, igzip_lib.IsalError, zlib.error, struct.error, EOFError) as error:
+        raise DataError(f"{path.name} is damaged or cut short ({error}). Download it again.") from error
+
+
+def _check_size(path: Path, size: int, limit: int) -> None:
+    if size > limit:
+        raise DataError(f"{path.name} inflates past the limit of {MAX_RATIO} times its size, as no real archive does.")
+
+
+def _unzip(path: Path, file: BinaryIO, limit: int, chunk_bytes: int) -> Iterator[bytes]:
+    with zipfile.ZipFile(file) as archive:
+        member = _only_member(path, archive)
+        _check_size(path, member.file_size, limit)
+        if member.compress_type != zipfile.ZIP_DEFLATED or member.flag_bits & 1:
+            try:
+                stream = archive.open(member)
+            except RuntimeError as error:  # a password, or an unknown method
+                raise DataError(f"{path.name} cannot be unzipped: {error}") from error
+            yield from iter(lambda: stream.read(chunk_bytes), b"")
+            return
+    # zipfile inflates with zlib, at a third of this speed.
+    file.seek(member.header_offset)
+    file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), 1)
+    inflater, crc = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE), 0
+    while not inflater.eof:
+        packed = file.read(chunk_bytes) if inflater.needs_input else b""
+        chunk = inflater.decompress(packed, chunk_bytes)
+        if not packed and not chunk and inflater.needs_input and not file.peek(1):  # type: ignore[attr-defined]
+            raise EOFError("the data ends early")
+        crc = isal_zlib.crc32(chunk, crc)
+        yield chunk
+    if crc != member.CRC:
+        raise zipfile.BadZipFile("wrong CRC")
+
+
+def _only_member(path: Path, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
+    """Some of Binance's archives hold their file twice, once under a long path."""
+    files = [member for member in archive.infolist() if not member.is_dir() and "__MACOSX" not in member.filename]
+    names = {PurePosixPath(member.filename).name for member in files}
+    if len(names) != 1:
+        raise DataError(f"{path.name} holds {len(names)} files, not one. Unzip it and import the folder.")
+    return min(files, key=lambda member: len(member.filename))
