@@ -23,7 +23,7 @@ class BookEventKind(IntEnum):
     BREAK = 3  # something was missed: the book is unknown, and levels mean nothing, until the next snapshot
 
 
-# Events come in messages. A message is atomic: its events share their times, and the book may be looked at only
+# Events come in messages. A message is atomic: its events share `time_ns`, and the book may be looked at only
 # after the one marked `is_last`. A message holds trades or changes to the book, never both.
 BOOK_EVENT = record_dtype(
     time_ns=int,  # when it was received. This is the clock: it never steps back
