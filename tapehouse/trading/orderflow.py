@@ -48,7 +48,9 @@ def compute_features(
     features |= dict(zip(of_bars, np.empty((len(of_bars), len(minutes))), strict=True))
     features["regime"] = np.empty(len(minutes), np.int64)
     for first, start, end in _steps(minutes.time_ms, settings.lookback_bars):
-        for name, values in _step(minutes[first:end], features["book_imbalance"][first:end], settings, detector).items():
+        for name, values in _step(
+            minutes[first:end], features["book_imbalance"][first:end], settings, detector
+        ).items():
             features[name][start:end] = values[start - first :]
     return {name: column(features[name], features[name].dtype) for name in (*FEATURE_NAMES, "regime")}
 

@@ -14,8 +14,8 @@ from tapehouse.core.times import MINUTE_MS, bucket_start, format_time
 from tapehouse.trading.context import LIQUIDATION_MINUTES, BookMinutes, Context
 from tapehouse.trading.orderflow import compute_features
 from tapehouse.trading.orderflow_settings import FEATURE_NAMES, OrderflowSettings, Regime
-
-MAX_PADDED_MINUTES = 60
+from tapehouse.trading.resample import pad
+from tapehouse.warehouse.minutes import build_bars
 
 
 class Minute(NamedTuple):
@@ -71,11 +71,8 @@ class OrderflowEngine:
 
     def on_bar(self, minute: Minute) -> None:
         self._check_order(minute.time_ms)
-        if (last := self.minute) and minute.time_ms - last.time_ms <= (MAX_PADDED_MINUTES + 1) * MINUTE_MS:
-            for time_ms in range(last.time_ms + MINUTE_MS, minute.time_ms, MINUTE_MS):
-                self._minutes.append(Minute(time_ms, last.close, last.close, last.close, last.close, 0.0, 0.0, 0.0))
         self._minutes.append(minute)
-        values = compute_features(self._bars(), self._context(minute.time_ms + MINUTE_MS), self._settings)
+        values = compute_features(pad(self._bars()), self._context(minute.time_ms + MINUTE_MS), self._settings)
         self.features = {name: float(values[name][-1]) for name in FEATURE_NAMES}
         self.regime = Regime(values["regime"][-1])
 
@@ -110,27 +107,25 @@ class OrderflowEngine:
         self._open_interest = {time: value for time, value in self._open_interest.items() if time >= oldest_ms}
         self._book = {time: value for time, value in self._book.items() if time >= self._minutes[0].time_ms}
         forced_from_ms = close_ms - LIQUIDATION_MINUTES * MINUTE_MS
-        self._liquidations = forced = [trade for trade in self._liquidations if trade.time_ms >= forced_from_ms]
+        self._liquidations = [trade for trade in self._liquidations if trade.time_ms >= forced_from_ms]
 
-        time_ms, price, quantity, is_sell = np.array(forced).reshape(-1, len(_Trade._fields)).T
         imbalance, is_liq_vacuum = np.array(list(self._book.values())).reshape(-1, 2).T
         return Context(
             Readings(np.array(list(self._open_interest), np.int64), np.array(list(self._open_interest.values()))),
-            Tape(time_ms.astype(np.int64), price, quantity, is_sell.astype(bool)),
+            _as_tape(self._liquidations),
             [] if self._liquidations_from_ms is None else [(self._liquidations_from_ms, close_ms)],
             BookMinutes(np.array(list(self._book), np.int64), imbalance, is_liq_vacuum),
         )
 
 
+def _as_tape(trades: list[_Trade]) -> Tape:
+    time_ms, price, quantity, is_buyer_maker = np.array(trades, float).reshape(-1, len(_Trade._fields)).T
+    return Tape(time_ms.astype(np.int64), price, quantity, is_buyer_maker.astype(bool))
+
+
 def _minute_of(trades: list[_Trade]) -> Minute:
-    prices = [trade.price for trade in trades]
-    return Minute(
-        time_ms=bucket_start(trades[0].time_ms, MINUTE_MS),
-        open=prices[0],
-        high=max(prices),
-        low=min(prices),
-        close=prices[-1],
-        volume=math.fsum(trade.quantity for trade in trades),
-        buy_volume=math.fsum(trade.quantity for trade in trades if not trade.is_buyer_maker),
-        quote_volume=math.fsum(trade.price * trade.quantity for trade in trades),
-    )
+    """By the warehouse's own definition, so that it equals the stored bar to the last bit."""
+    tape = _as_tape(trades)
+    bar = build_bars(vars(tape) | {"timestamp_ms": tape.time_ms})
+    bar["time_ms"] = bar["timestamp_ms"]
+    return Minute(*(bar[name].item() for name in Minute._fields))

@@ -108,7 +108,7 @@ def export_journal(warehouse: Warehouse, path: Path | str, selection: JournalFil
         trades.attrs["roles"] = journal.roles
         trades.to_parquet(path, index=False)
     else:
-        write_csv(path, list(trades.columns), trades.to_numpy(object, na_value=None))
+        write_csv(path, list(trades.columns), trades.to_numpy(object, na_value=np.nan))
         path.with_suffix(".roles.json").write_text(json.dumps(journal.roles, indent=2), encoding="utf-8")
     return journal
 

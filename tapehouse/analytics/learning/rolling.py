@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from tapehouse.analytics.learning.inputs import Row, as_columns, choose_inputs, read_inputs
 from tapehouse.analytics.learning.model import Model
 from tapehouse.analytics.learning.validation import EMBARGO_MINUTES, MIN_TRADES, Sample, final_model, validate
-from tapehouse.core.ledger import Record, Records
+from tapehouse.core.ledger import Records
 from tapehouse.core.times import DAY_MS, MINUTE_MS
 from tapehouse.trading.gate_settings import RollingSettings
 
@@ -17,24 +15,31 @@ from tapehouse.trading.gate_settings import RollingSettings
 class RollingModel:
     def __init__(self, settings: RollingSettings) -> None:
         self._settings = settings
-        self._rows: list[Row] = []
+        self._entries: dict[tuple[int, int, int], Row] = {}
         self._model: Model | None = None
         self._period = -1.0
-        self.trainings = 0
+        self._trades_seen = 0
 
-    def at(self, now_ms: int, closed_trades: Records, describe: Callable[[Record], Row]) -> Model | None:
-        """None until enough trades have closed. `describe` gives a trade's features as they stood at its decision."""
+    def remember(self, leg: int, decision_ms: int, features: Row) -> None:
+        """An entry's features, to learn from once its trade has closed."""
+        self._entries[leg, features["side"], decision_ms] = features
+
+    def at(self, now_ms: int, closed_trades: Records) -> Model | None:
+        """None until enough trades have closed. It is then trained once in each period of the UTC clock."""
         period = now_ms // (self._settings.retrain_days * DAY_MS)
-        if period > self._period and len(closed_trades) >= max(MIN_TRADES, len(self._rows) + 1):
-            self._period = period
-            self._rows += map(describe, closed_trades[len(self._rows) :])
-            self._model = self._train(closed_trades)
-            self.trainings += 1
+        if period > self._period and len(closed_trades) >= max(MIN_TRADES, self._trades_seen + 1):
+            self._period, self._trades_seen = period, len(closed_trades)
+            self._model = self._train(closed_trades[-self._settings.max_trades :])
         return self._model
 
-    def _train(self, closed_trades: Records) -> Model:
-        order = np.argsort(closed_trades["decision_ms"], kind="stable")[-self._settings.max_trades :]
-        trades, columns = closed_trades[order], as_columns([self._rows[index] for index in order])
+    def _train(self, trades: Records) -> Model | None:
+        trades = trades[np.argsort(trades["decision_ms"], kind="stable")]
+        rows = [self._entries.get(key) for key in trades[["leg", "side", "decision_ms"]].tolist()]
+        # An order that was meant to reduce a position can open one, without having been an entry.
+        trades = trades[[row is not None for row in rows]]
+        if len(trades) < MIN_TRADES:
+            return self._model
+        columns = as_columns([row for row in rows if row is not None])
         inputs, _ = choose_inputs(columns)
         sample = Sample(
             inputs, read_inputs(inputs, columns), trades["pnl"] > 0, trades["decision_ms"], trades["exit_ms"]

@@ -136,7 +136,7 @@ def fit_journal(
     best = max(skills, key=lambda kind: (skills[kind].better_than_chance, -skills[kind].brier))
     folds, skill = validated[best].folds, skills[best]
     tested, win_rates = trades.iloc[evaluation.tested_rows(folds)], evaluation.predicted_win_rates(folds)
-    outcomes = (values.to_numpy(float) for values in (tested["pnl_usd"], net_returns(tested), tested["r_net"]))
+    outcomes = (np.asarray(values, np.float64) for values in (tested["pnl_usd"], net_returns(tested), tested["r_net"]))
     return Training(
         stored=StoredModel(
             name=name,
@@ -193,7 +193,7 @@ def _feature_columns(trades: pd.DataFrame, features: Sequence[str]) -> Row:
     columns = {
         name: values.to_numpy(float, na_value=np.nan)
         if pd.api.types.is_numeric_dtype(values := trades[name])
-        else values.to_numpy(object, na_value=None)
+        else np.array([text if isinstance(text, str) else None for text in values], object)
         for name in (*features, "strategy")
     }
     codes = {regime.name: regime.value for regime in Regime}

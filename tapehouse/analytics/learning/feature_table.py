@@ -1,0 +1,72 @@
+"""Stores the order-flow features by the minute, for ad-hoc SQL."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tapehouse.analytics.learning.held import Held, find_held, read_history
+from tapehouse.core.terminal import Progress, no_progress
+from tapehouse.core.times import DAY_MS, MINUTE_MS, Moment
+from tapehouse.trading.history import History
+from tapehouse.trading.orderflow_settings import FEATURE_NAMES, Regime
+from tapehouse.warehouse.access import quote, transaction
+from tapehouse.warehouse.catalog import is_instrument
+from tapehouse.warehouse.warehouse import Warehouse
+
+_BATCH_MS = 180 * DAY_MS
+
+
+class StoredFeatures(NamedTuple):
+    exchange: str
+    symbol: str
+    minutes: int
+    null_features: list[str]
+
+
+def store_features(
+    warehouse: Warehouse,
+    symbols: str | Iterable[str] = (),
+    start: Moment | None = None,
+    end: Moment | None = None,
+    *,
+    exchange: str | None = None,
+    progress: Progress = no_progress,
+) -> list[StoredFeatures]:
+    """Replaces the rows of `features` in that range. Without symbols, every instrument that has bars."""
+    found, stored = find_held(warehouse, symbols, exchange, start, end), []
+    for done, held in enumerate(found):
+        progress(done, len(found), str(held.instrument))
+        stored.append(_store(warehouse, held))
+    return stored
+
+
+def _store(warehouse: Warehouse, held: Held) -> StoredFeatures:
+    instrument, minutes, null_features = held.instrument, 0, list(FEATURE_NAMES)
+    for start_ms in range(held.start_ms, held.end_ms, _BATCH_MS):
+        end_ms = min(start_ms + _BATCH_MS, held.end_ms)
+        rows = _as_table(read_history(warehouse, Held(instrument, start_ms, end_ms)))
+        with warehouse.connect(write=True) as connection, transaction(connection):
+            connection.register("computed", rows)
+            connection.execute(
+                f"""
+                DELETE FROM features
+                WHERE {is_instrument(instrument)} AND bucket_ts >= {start_ms} AND bucket_ts < {end_ms};
+                INSERT INTO features BY NAME
+                SELECT {quote(instrument.exchange)} AS exchange, {quote(instrument.symbol)} AS symbol,
+                    epoch_ms(bucket_ts) AS time, *
+                FROM computed
+                """
+            )
+        minutes += len(rows)
+        null_features = [name for name in null_features if rows[name].null_count == len(rows)]
+    return StoredFeatures(instrument.exchange, instrument.symbol, minutes, null_features)
+
+
+def _as_table(history: History) -> pa.Table:
+    features = history.features(MINUTE_MS)
+    columns = {name: pa.array(features[name], from_pandas=True) for name in FEATURE_NAMES}
+    regime = pa.DictionaryArray.from_arrays(features["regime"], [regime.name for regime in Regime])
+    return pa.table({"bucket_ts": history.minutes.time_ms, "regime": regime, **columns})
