@@ -28,7 +28,7 @@ CONTEXT_FEATURES = {
 LIQUIDATION_MINUTES = 10
 
 
-class BookMinutes(NamedTuple):
+class BookFeatures(NamedTuple):
     """The book as it stood at the close of the minutes that open at `time_ms`."""
 
     time_ms: Ints
@@ -43,19 +43,22 @@ class Context:
     open_interest: Readings | None = None
     liquidations: Tape | None = None
     liquidation_ranges: Sequence[tuple[int, int]] = ()
-    book: BookMinutes | None = None
+    book: BookFeatures | None = None
 
 
 def read_context(warehouse: Warehouse, instrument: Instrument, start_ms: int, end_ms: int) -> Context:
     """All that bears on the minutes of [start_ms, end_ms), the last one's close included."""
     from tapehouse.warehouse import reading
+    from tapehouse.warehouse.books.reading import read_book_minutes
 
     with warehouse.connect():
         ranges = reading.held_ranges(warehouse, instrument, "liquidations")
+        book = read_book_minutes(warehouse, instrument, start_ms, end_ms)
         return Context(
             reading.read_open_interest(warehouse, instrument, start_ms, end_ms + 1),
             reading.read_liquidations(warehouse, instrument, start_ms, end_ms) if ranges else None,
             ranges,
+            BookFeatures(book.time_ms, book.imbalance, book.is_liq_vacuum),
         )
 
 

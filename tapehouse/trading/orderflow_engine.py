@@ -11,7 +11,7 @@ import numpy as np
 from tapehouse.core.errors import DataError
 from tapehouse.core.market import Bars, Flow, Readings, Tape
 from tapehouse.core.times import MINUTE_MS, bucket_start, format_time
-from tapehouse.trading.context import LIQUIDATION_MINUTES, BookMinutes, Context
+from tapehouse.trading.context import LIQUIDATION_MINUTES, BookFeatures, Context
 from tapehouse.trading.orderflow import compute_features
 from tapehouse.trading.orderflow_settings import FEATURE_NAMES, OrderflowSettings, Regime
 from tapehouse.trading.resample import pad
@@ -114,7 +114,7 @@ class OrderflowEngine:
             Readings(np.array(list(self._open_interest), np.int64), np.array(list(self._open_interest.values()))),
             _as_tape(self._liquidations),
             [] if self._liquidations_from_ms is None else [(self._liquidations_from_ms, close_ms)],
-            BookMinutes(np.array(list(self._book), np.int64), imbalance, is_liq_vacuum),
+            BookFeatures(np.array(list(self._book), np.int64), imbalance, is_liq_vacuum),
         )
 
 

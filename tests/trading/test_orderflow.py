@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tapehouse.core.errors import DataError
 from tapehouse.core.market import Bars, Flow, Readings, Tape
-from tapehouse.trading.context import BookMinutes, Context
+from tapehouse.trading.context import BookFeatures, Context
 from tapehouse.trading.orderflow import compute_features
 from tapehouse.trading.orderflow_engine import Minute, OrderflowEngine
 from tapehouse.trading.orderflow_settings import FEATURE_NAMES, OrderflowSettings, Regime
@@ -98,7 +98,7 @@ def test_regimes_follow_their_definition_on_the_utc_clock():
     for seed, volatility in enumerate([5e-4, 2e-3, 5e-3, 1e-2]):
         bars = random_walk(3000, seed, volatility, start_ms=START_MS + 7 * MINUTE)
         imbalance = np.random.default_rng(seed).random(3000)
-        features = compute_features(bars, Context(book=BookMinutes(bars.time_ms, imbalance, 0 * imbalance)))
+        features = compute_features(bars, Context(book=BookFeatures(bars.time_ms, imbalance, 0 * imbalance)))
         # 00:44 is the first minute that ends a quarter of an hour with 30 bars held.
         assert set(features["regime"][:37]) == {Regime.UNKNOWN}
         for row in range(37, 2985, 15):
@@ -162,7 +162,7 @@ def test_bars_fed_live_give_the_stored_values(seed):
     random, bars = np.random.default_rng(seed), random_walk(150, seed)
     interest = Readings(bars.time_ms[::5], random.uniform(90, 110, 30))
     forced = Tape(np.sort(random.choice(bars.time_ms, 40)) + 9, np.ones(40), random.random(40), random.random(40) < 0.5)
-    book = BookMinutes(bars.time_ms, random.random(150), random.integers(0, 2, 150).astype(float))
+    book = BookFeatures(bars.time_ms, random.random(150), random.integers(0, 2, 150).astype(float))
     stored = compute_features(bars, Context(interest, forced, [(START_MS, 2**62)], book))
 
     engine = OrderflowEngine(liquidations_from_ms=START_MS)

@@ -62,7 +62,7 @@ def new_estimator(kind: ModelKind, trades: int) -> Any:
 
 
 def fit_calibration(scores: Floats, wins: Bools, base_rate: float) -> Calibration:
-    """Platt's sigmoid, for scores of trades that the scorer had not seen. One that ranks no better gets the base rate."""
+    """Platt's sigmoid, for scores of unseen trades. Scores that rank no better than chance get the base rate."""
     if wins.any() and not wins.all() and (spread := float(scores.std())):
         estimator = import_extra("sklearn.linear_model", "ml").LogisticRegression(C=0.5)
         estimator.fit(scores[:, np.newaxis] / spread, wins)

@@ -85,7 +85,7 @@ def _calibration(training: Training) -> Section:
         "xaxis": {"title": {"text": "Predicted win rate"}, "tickformat": ".0%"},
         "yaxis": {"title": {"text": "Observed win rate"}, "tickformat": ".0%"},
     }
-    lead = "The test trades in equal groups. Points near the dotted line mean that the predictions can be taken at face value."
+    lead = "The test trades in equal groups. Near the dotted line, predictions can be taken at face value."
     return Section("Calibration", [page.chart(traces, layout)], lead)
 
 

@@ -7,7 +7,7 @@ import pytest
 from tapehouse import Warehouse
 from tapehouse.analytics.learning.journal import JournalFilter, read_journal
 from tapehouse.core.ledger import ExitReason
-from tests.analytics.ledgers import make_leg, make_ledger, make_result, make_trades
+from tests.analytics.ledgers import make_ledger, make_leg, make_result, make_trades
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from tapehouse import Warehouse
 from tapehouse.analytics.learning.storage import load_model
 from tapehouse.core.ledger import ExitReason
 from tapehouse.core.times import HOUR_MS, MINUTE_MS
-from tests.analytics.ledgers import START_MS, make_leg, make_ledger, make_result, make_trades
+from tests.analytics.ledgers import START_MS, make_ledger, make_leg, make_result, make_trades
 
 
 @pytest.fixture(autouse=True)
