@@ -27,8 +27,8 @@ def is_instrument(instrument: Instrument) -> str:
 
 
 def find_id(connection: Connection, instrument: Instrument) -> int | None:
-    row = connection.execute(f"SELECT instrument_id FROM instruments WHERE {is_instrument(instrument)}").fetchone()
-    return int(row[0]) if row else None
+    rows = connection.execute(f"SELECT instrument_id FROM instruments WHERE {is_instrument(instrument)}").fetchall()
+    return next((int(instrument_id) for (instrument_id,) in rows), None)
 
 
 def register(connection: Connection, instrument: Instrument) -> int:

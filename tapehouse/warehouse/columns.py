@@ -13,7 +13,8 @@ from tapehouse.warehouse.access import Connection
 Columns: TypeAlias = dict[str, NDArray[Any]]
 
 TAPE_COLUMNS = """
-    timestamp_ms, agg_trade_id, price, base_quantity(size, contract_size, is_inverse, price) AS quantity, is_buyer_maker
+    timestamp_ms, agg_trade_id, price, base_quantity(size, contract_size, is_inverse, price) AS quantity,
+    coalesce(is_buyer_maker, false) AS is_buyer_maker
 """
 
 

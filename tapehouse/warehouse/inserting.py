@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 
+import numpy as np
 import pyarrow as pa
 
 from tapehouse.warehouse.access import Connection
@@ -40,6 +41,9 @@ def insert_batches(connection: Connection, table: str, batches: Iterable[Columns
 
 
 def _to_arrow(batch: Columns) -> pa.RecordBatch:
+    if "is_side_known" in batch:
+        batch = dict(batch)
+        batch["is_buyer_maker"] = np.ma.masked_where(~batch.pop("is_side_known"), batch["is_buyer_maker"])
     return pa.record_batch(
         {name: pa.array(values, from_pandas=name in _MAY_BE_UNKNOWN) for name, values in batch.items()}
     )

@@ -179,7 +179,10 @@ class _Series:
         edges = [Span(time_ms, time_ms + 1) for span in spans for time_ms in (span.start_ms, span.end_ms - 1)]
         for span in intersect(_minutes(edges), _minutes(held)):
             self._delete_trade_bars(span)
-            columns = f"{TAPE_COLUMNS}, trade_count, if(contract_size IS NULL, 'NaN'::DOUBLE, size) AS contracts"
+            columns = f"""
+                {TAPE_COLUMNS}, trade_count, stored_trades.is_buyer_maker IS NOT NULL AS is_side_known,
+                if(contract_size IS NULL, 'NaN'::DOUBLE, size) AS contracts
+            """
             condition = f"instrument_id = {self._id} AND {span.sql()}"
             trades = fetch_in_order(self._connection, "stored_trades", columns, condition)
             if len(trades["price"]):

@@ -43,7 +43,8 @@ class BarBuilder:
 def build_bars(trades: Columns) -> Columns:
     """From whole minutes of trades, in order. Minutes without trades get no bar.
 
-    `trades` has timestamp_ms, price, quantity and is_buyer_maker, and may have trade_count and contracts.
+    `trades` has timestamp_ms, price, quantity and is_buyer_maker, and may have trade_count, contracts and
+    is_side_known. One unknown side leaves the minute's buy and sell volume unknown.
     """
     time_ms, price, quantity = trades["timestamp_ms"], trades["price"], trades["quantity"]
     minutes = np.arange(time_ms[0] // MINUTE_MS, time_ms[-1] // MINUTE_MS + 2) * MINUTE_MS
@@ -55,6 +56,8 @@ def build_bars(trades: Columns) -> Columns:
         return without_noise(np.add.reduceat(values, first))
 
     sold = quantity * trades["is_buyer_maker"]
+    if "is_side_known" in trades:
+        sold[~trades["is_side_known"]] = np.nan
     bars = {
         "timestamp_ms": minutes[:-1][is_traded],
         "open": price[first],

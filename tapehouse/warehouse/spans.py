@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -41,6 +42,10 @@ class Span(NamedTuple):
 ALL_TIME = Span(0, 2**62)
 
 
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
 def merge(spans: Iterable[tuple[int, int]]) -> list[Span]:
     """In order, with those that touch or overlap joined."""
     merged: list[Span] = []
@@ -59,6 +64,11 @@ def subtract(span: Span, others: Iterable[tuple[int, int]]) -> list[Span]:
         parts.append(Span(start_ms, min(other.start_ms, span.end_ms)))
         start_ms = max(start_ms, other.end_ms)
     return merge([*parts, Span(start_ms, span.end_ms)])
+
+
+def subtract_all(spans: Iterable[Span], others: Iterable[Span]) -> list[Span]:
+    others = merge(others)
+    return [part for span in spans for part in subtract(span, others)]
 
 
 def intersect(spans: Iterable[Span], others: Iterable[Span]) -> list[Span]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import duckdb
 
@@ -16,6 +16,9 @@ from tapehouse.warehouse.access import Connection, gate_of
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
+
+    from tapehouse.core.times import Moment
+    from tapehouse.warehouse.ingesting import IngestReport
 
 Parameters: TypeAlias = Sequence[object] | Mapping[str, object] | None
 
@@ -53,6 +56,36 @@ class Warehouse:
     def arrow(self, sql: str, params: Parameters = None) -> pa.Table:
         with self.execute(sql, params) as result:
             return result.to_arrow_table()
+
+    def ingest(
+        self,
+        exchange: str,
+        symbols: str | Iterable[str],
+        start: Moment | None = None,
+        end: Moment | None = None,
+        **options: Any,
+    ) -> IngestReport:
+        """Download the days that are missing. If any fails, the others land and then `DataError` is raised.
+
+        `options` are `dataset`, `bars_only`, `base_url`, `refresh` and `progress`.
+        """
+        from tapehouse.warehouse.ingesting import ingest
+
+        report = ingest(self, exchange, symbols, start, end, **options)
+        report.raise_for_failures()
+        return report
+
+    def import_files(
+        self,
+        paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+        exchange: str | None = None,
+        symbol: str | None = None,
+        **options: Any,
+    ) -> Any:
+        """Land exchanges' archives or your own files, from files or folders."""
+        from tapehouse.warehouse.importing import import_files
+
+        return import_files(self, paths, exchange=exchange, symbol=symbol, **options)
 
     @contextmanager
     def execute(self, sql: str, params: Parameters = None) -> Iterator[duckdb.DuckDBPyRelation]:

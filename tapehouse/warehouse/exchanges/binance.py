@@ -92,7 +92,7 @@ class Binance(Exchange):
     def fetch_symbols(self, client: Client, dataset: str) -> Iterable[str]:
         """From the archive's folders, which outlive a listing."""
         folder = _LISTED_UNDER.get(dataset, "daily/klines")
-        if client.is_mirror:
+        if client.base_url:
             folders = {re.sub("^[a-z]+", periods, folder) for periods in ("daily", "monthly")}
             return {
                 symbol for folder in sorted(folders) for symbol in _folders(client, f"data/{self._folder}/{folder}/")

@@ -26,6 +26,7 @@ ATTEMPTS = 5
 BACKOFF_SECONDS = 0.25
 STALL_SECONDS = 30.0
 LONGEST_PAUSE_SECONDS = 300
+_UNREACHABLE = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 _BANNED = 418
 _INVALID_SYMBOL = -1121  # at Binance and MEXC
 
@@ -40,8 +41,7 @@ class Client:
     def __init__(self, base_url: str | None = None) -> None:
         if base_url is not None and not re.fullmatch(r"https?://[^\s/?#]+(/[^\s?#]*)?", base_url):
             raise InputError(f"{base_url!r} is not an address. Write --base-url as http://HOST[:PORT][/PATH].")
-        self.is_mirror = base_url is not None
-        self._base_url = base_url
+        self.base_url = base_url
         self._http = httpx.Client(
             headers={"User-Agent": f"tapehouse/{__version__}", "Accept-Encoding": "identity"},
             timeout=httpx.Timeout(STALL_SECONDS, connect=10),
@@ -97,11 +97,11 @@ class Client:
         return [unquote(link) for link in links]
 
     def _root(self, host: Host) -> str:
-        return (self._base_url or host.root).rstrip("/")
+        return (self.base_url or host.root).rstrip("/")
 
     def _keep_to_mirror(self, request: httpx.Request) -> None:
-        if self._base_url and request.url.host != httpx.URL(self._base_url).host:
-            raise DataError(f"{self._base_url} redirects to {request.url.host}. To trust that, give it as --base-url.")
+        if self.base_url and request.url.host != httpx.URL(self.base_url).host:
+            raise DataError(f"{self.base_url} redirects to {request.url.host}. To trust that, give it as --base-url.")
 
     def _get(
         self,
@@ -124,14 +124,14 @@ class Client:
 
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type((httpx.TransportError, _ServerError, ThrottledError)),
-            stop=tenacity.stop_after_attempt(ATTEMPTS),
+            stop=_is_hopeless,
             wait=tenacity.wait_exponential(BACKOFF_SECONDS),
             sleep=self._sleep,
             reraise=True,
         )
         try:
             return retrying(attempt)
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+        except _UNREACHABLE as error:
             self._given_up[root] = f"{root} cannot be reached ({error or 'no answer'})."
             raise DataError(self._given_up[root]) from error
         except httpx.HTTPError as error:
@@ -174,6 +174,12 @@ class Client:
     def _sleep(self, seconds: float) -> None:
         if self._closed.wait(seconds):
             raise DataError("The download was stopped.")
+
+
+def _is_hopeless(state: tenacity.RetryCallState) -> bool:
+    """A machine without a network should say so at once."""
+    error = state.outcome.exception() if state.outcome else None
+    return state.attempt_number >= (2 if isinstance(error, _UNREACHABLE) else ATTEMPTS)
 
 
 def _retry_after(response: httpx.Response) -> float:

@@ -43,10 +43,11 @@ def _at(text: Text, position: int) -> int:
 @subroutine
 def _digits(text: Text, position: int, value: int) -> tuple[int, int]:
     """`value` with the digits from `position` appended, and where they end."""
-    while 0 <= (digit := _at(text, position) - _ZERO) <= 9:
-        value = value * 10 + digit
-        position += 1
-    return value, position
+    while True:
+        digit = _at(text, position) - _ZERO
+        if digit < 0 or digit > 9:
+            return value, position
+        value, position = value * 10 + digit, position + 1
 
 
 @subroutine

@@ -1,0 +1,130 @@
+"""`tapehouse sql`."""
+
+from __future__ import annotations
+
+import json
+import logging
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from decimal import Decimal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+import click
+
+from tapehouse.core.errors import InputError
+from tapehouse.core.spreadsheet import _FORMULA, _NUMBER
+from tapehouse.core.terminal import json_option, jsonable, print_table
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyRelation
+
+_TABLE_ROWS = 1000
+_FETCH_ROWS = 10_000
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@click.argument("query", required=False)
+@click.option("-f", "--file", type=click.File(encoding="utf-8-sig"), help="Read the query from a file, or - for stdin.")
+@click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), help="Default: table, or as -o ends.")
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the result to a file.")
+@json_option
+@click.pass_obj
+def sql(db: Path, query: str | None, file: TextIO | None, form: str | None, output: Path | None, as_json: bool) -> None:
+    """Run a query, such as "FROM ohlcv('4h') ORDER BY time". SHOW TABLES lists what there is to ask."""
+    from tapehouse.warehouse.runs import store_pending
+    from tapehouse.warehouse.warehouse import Warehouse
+
+    if (query is None) == (file is None):
+        raise InputError("Give one query, either in quotes or with -f FILE.")
+    warehouse = Warehouse(db)
+    if output and (output.resolve() == warehouse.path or (output.exists() and not output.is_file())):
+        raise InputError(f"The result cannot take the place of {output}. Name another file with -o.")
+    suffix = output.suffix.lower().removeprefix(".") if output else ""
+    form = "json" if as_json else form or (suffix if suffix in _WRITERS else "csv" if output else "table")
+    store_pending(warehouse)
+    if not warehouse.path.exists():
+        log.info(f"{db} does not exist yet, so its tables are empty.")
+    if output:
+        output.parent.mkdir(parents=True, exist_ok=True)
+    # Through a file, so that a slow pipe does not hold the warehouse and a failed query leaves no half result.
+    with tempfile.TemporaryDirectory(prefix=".tapehouse-", dir=output and output.parent) as folder:
+        draft = Path(folder) / "result"
+        with warehouse.execute(_read(file) if file else query or "") as result:
+            _WRITERS[form](result, draft)
+        if output:
+            draft.replace(output)
+        else:
+            with draft.open(encoding="utf-8") as text:
+                shutil.copyfileobj(text, sys.stdout)
+
+
+def _read(file: TextIO) -> str:
+    try:
+        return file.read()
+    except UnicodeDecodeError:
+        raise InputError(f"{file.name} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _project(result: DuckDBPyRelation, by_type: dict[str, str]) -> DuckDBPyRelation:
+    """Each column through the SQL for its type, in which `{0}` stands for the column."""
+    columns = [
+        by_type.get(kind.id, "{0}").format(f"#{number}") + ' AS "' + name.replace('"', '""') + '"'
+        for number, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), 1)
+    ]
+    return result.project(", ".join(columns))
+
+
+def _for_python(result: DuckDBPyRelation) -> DuckDBPyRelation:
+    return _project(result, {"timestamp with time zone": "{0}::TIMESTAMP", "interval": "{0}::VARCHAR"})
+
+
+def _write_table(result: DuckDBPyRelation, path: Path) -> None:
+    rows = _for_python(result).limit(_TABLE_ROWS + 1).fetchall()
+    with path.open("w", encoding="utf-8") as file, redirect_stdout(file):
+        print_table(result.columns, ([_plain(cell) for cell in row] for row in rows[:_TABLE_ROWS]))
+    if len(rows) > _TABLE_ROWS:
+        log.info(f"Only the first {_TABLE_ROWS:,} rows are shown. Get them all with --format csv.")
+
+
+def _write_csv(result: DuckDBPyRelation, path: Path) -> None:
+    """Text that a spreadsheet would run gets a leading apostrophe."""
+    is_formula = (
+        f"regexp_matches({{0}}, '^(?:{_FORMULA.pattern})') AND NOT regexp_full_match({{0}}, '{_NUMBER.pattern}')"
+    )
+    _project(result, {"varchar": f"if({is_formula}, chr(39) || {{0}}, {{0}})"}).write_csv(str(path), header=True)
+
+
+def _write_json(result: DuckDBPyRelation, path: Path) -> None:
+    names = result.columns
+    if len(set(names)) < len(names):
+        raise InputError("Two columns of the result have one name, which JSON cannot hold. Rename one with AS.")
+    result, separator = _for_python(result), ""
+    with path.open("w", encoding="utf-8") as file:
+        file.write("[")
+        while rows := result.fetchmany(_FETCH_ROWS):
+            for row in rows:
+                file.write(f"{separator}\n{json.dumps(jsonable(dict(zip(names, map(_plain, row), strict=True))))}")
+                separator = ","
+        file.write("\n]\n")
+
+
+def _plain(cell: Any) -> object:
+    if isinstance(cell, list):
+        return list(map(_plain, cell))
+    if isinstance(cell, dict):
+        return {key: _plain(value) for key, value in cell.items()}
+    return float(cell) if isinstance(cell, Decimal) else cell
+
+
+_WRITERS: dict[str, Callable[[DuckDBPyRelation, Path], None]] = {
+    "table": _write_table,
+    "csv": _write_csv,
+    "json": _write_json,
+    "parquet": lambda result, path: result.write_parquet(str(path)),
+}
