@@ -21,12 +21,13 @@ def page_timeframe(span_ms: int, instruments: int = 1) -> int:
     return next(fitting, _TIMEFRAMES_MS[-1])
 
 
-def candle_chart(bars_by_name: Mapping[str, Bars], timeframe_ms: int) -> Markup:
+def candle_chart(bars_by_name: Mapping[str, Bars], timeframe_ms: int, trades: object = None) -> Markup:
+    """`trades` are a grid's columns. Without them, those of the page's table of trades are drawn, if it has one."""
     markets = [
         {"name": name, "minutes": timeframe_ms // MINUTE_MS, "bars": _columns(bars)}
         for name, bars in bars_by_name.items()
     ]
-    return widget("candles", {"markets": markets}, height=560)
+    return widget("candles", {"markets": markets, "trades": trades}, height=560)
 
 
 def _columns(bars: Bars) -> dict[str, object]:

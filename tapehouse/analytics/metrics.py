@@ -192,7 +192,7 @@ def _holding_metrics(trades: Records) -> Metrics:
         "max_holding_minutes": minutes.max() if len(minutes) else None,
         "mean_mfe_pct": mean(best_pct),
         "mean_mae_pct": mean(excursion_pct(trades, "worst_price")),
-        "losers_once_in_profit_pct": ratio(np.count_nonzero(is_loss & (best_pct > 0)), np.count_nonzero(is_loss), 100),
+        "losers_once_in_profit_pct": ratio((is_loss & (best_pct > 0)).sum(), is_loss.sum(), 100),
     }
 
 

@@ -157,7 +157,7 @@ def _walk(
             for _ in range(checkpoints[checkpoint] - taken):
                 if left_in_block == 0:
                     # Scales 32 random bits to an index without a division.
-                    index = (np.int64(draws[path, drawn]) * len(steps)) >> 32
+                    index = int(np.int64(draws[path, drawn]) * len(steps)) >> 32
                     drawn, left_in_block = drawn + 1, block
                 step = steps[index]
                 index = index + 1 if index + 1 < len(steps) else 0

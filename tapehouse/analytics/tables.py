@@ -26,7 +26,8 @@ def trade_columns(trades: Records, legs: Sequence[Leg], features: Mapping[str, N
         return move
 
     def pnl_at(price_field: str) -> Floats:
-        return move_to(price_field) * trades["quantity"] / np.where(is_inverse, trades[price_field], 1)
+        pnl: Floats = move_to(price_field) * trades["quantity"] / np.where(is_inverse, trades[price_field], 1)
+        return pnl
 
     return {
         "trade_id": np.arange(1, len(trades) + 1),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tapehouse.core.market import Floats
+from tapehouse.core.market import Floats, Ints
 
 _BUCKETS = 500
 
@@ -24,6 +24,16 @@ def extreme_rows(*series: Floats, buckets: int = _BUCKETS) -> NDArray[np.intp]:
         grid = np.pad(values, (0, -length % width), "edge").reshape(-1, width)
         kept += [firsts + grid.argmin(axis=1), firsts + grid.argmax(axis=1)]
     return np.unique(np.minimum(np.concatenate(kept), length - 1))
+
+
+def envelope(time_ms: Ints, values: Floats) -> tuple[Ints, Floats]:
+    """For steps too many to tell apart: each bucket's start, and the highest step that stood in it."""
+    if len(values) <= _BUCKETS:
+        return time_ms, values
+    starts_ms = np.linspace(time_ms[0], time_ms[-1], _BUCKETS).astype(np.int64)
+    highest = values[time_ms.searchsorted(starts_ms, "right") - 1]
+    np.maximum.at(highest, starts_ms.searchsorted(time_ms, "right") - 1, values)
+    return starts_ms, highest
 
 
 def significant(values: Floats, digits: int = 8) -> list[Any]:

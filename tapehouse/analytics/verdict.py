@@ -102,8 +102,8 @@ def _luck(run: RunHeader, bootstraps: Mapping[str, Bootstrap]) -> Iterator[str]:
         )
     for unit, lead in list(bootstraps.items())[:1]:
         yield (
-            f"Of {lead.paths:,} histories redrawn from its {unit}, {lead.probability_of_profit:.0%} end in profit "
-            f"and {lead.probability_of_ruin:.0%} lose half the account on the way."
+            f"Of {lead.paths:,} histories redrawn from its {unit}, {lead.probability_of_profit:.1%} end in profit "
+            f"and {lead.probability_of_ruin:.1%} lose half the account on the way."
         )
 
 

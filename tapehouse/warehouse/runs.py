@@ -147,9 +147,10 @@ def _read_header(connection: Connection, run_id: str) -> RunHeader:
 
 def _read_rows(connection: Connection, table: str, run_id: str) -> Columns:
     query = f"SELECT * EXCLUDE (run_id) FROM {table} WHERE run_id = ? ORDER BY {_ORDER_OF[table]}"
+    columns: dict[str, Any] = connection.execute(query, [run_id]).fetchnumpy()
     return {
         name: _unmasked(values)
-        for name, values in connection.execute(query, [run_id]).fetchnumpy().items()
+        for name, values in columns.items()
         if not (name.startswith("feature_") and np.ma.getmaskarray(values).all())  # another run's feature
     }
 

@@ -68,15 +68,15 @@ function tradeTraces(trades) {
   ];
 }
 
-// The trades are those of the page's table of trades, so that they are in the file once.
-function tradesOnPage() {
-  const columns = [...document.querySelectorAll(".grid")].find(grid => grid.data?.isClickable)?.data.columns ?? [];
+const tradeColumnsOnPage = () => [...document.querySelectorAll(".grid")].find(grid => grid.data?.isClickable)?.data.columns;
+
+function asTrades(columns) {
   const asTrade = row => Object.fromEntries(columns.map(column => [column.name, columnValue(column, row)]));
   return columns.length ? columns[0].values.map((_, row) => asTrade(row)) : [];
 }
 
-widgets.candles = (target, { markets }) => {
-  const allTrades = tradesOnPage();
+widgets.candles = (target, { markets, trades }) => {
+  const allTrades = asTrades(trades ?? tradeColumnsOnPage() ?? []);
   const choice = element("select", { ariaLabel: "Instrument", hidden: markets.length < 2 }, ...markets.map(({ name }) => new Option(name)));
   const remark = element("span", { className: "muted" });
   const canvas = element("div", { style: `height: ${target.dataset.height}px` });
@@ -98,6 +98,7 @@ widgets.candles = (target, { markets }) => {
     return plot(canvas, [...candles, ...(drawn.length ? tradeTraces(drawn) : [])], {
       barmode: "stack",
       bargap: 0.15,
+      legend: { traceorder: "normal" },
       xaxis: { type: "date", range: [utc(fromMs), utc(toMs)], rangeslider: { visible: false }, anchor: "y3" },
       yaxis: pane([0.36, 1], "Price"),
       yaxis2: pane([0.18, 0.33], "Volume"),

@@ -13,7 +13,7 @@ function element(tag, properties = {}, ...children) {
 }
 
 function plot(target, traces, layout) {
-  const axis = { gridcolor: "#eef1f5", zerolinecolor: "#cdd4de", automargin: true };
+  const axis = { gridcolor: "#eef1f5", zerolinecolor: "#cdd4de", automargin: true, ticklabelstandoff: 4, title: { standoff: 10, font: { size: 12 } } };
   const template = {
     layout: {
       font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: colour("muted") },

@@ -1,0 +1,158 @@
+"""The commands on stored runs: runs, report, compare and bundle."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tapehouse.analytics.glossary import METRICS, format_metric
+from tapehouse.analytics.run_list import LISTED_METRICS, Condition, list_runs
+from tapehouse.core.spreadsheet import write_csv
+from tapehouse.core.terminal import json_option, print_json, print_table
+from tapehouse.warehouse.runs import load_whole_run
+from tapehouse.warehouse.warehouse import Warehouse
+
+_ROWS_ON_SCREEN = 50
+
+log = logging.getLogger(__name__)
+
+
+def _output_option(description: str) -> Callable[[Any], Any]:
+    return click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help=description)
+
+
+@click.command()
+@click.option("--sort", default="created_at", metavar="NAME", help="A metric or field. Default: the newest first.")
+@click.option("--ascending", is_flag=True, help="The lowest first.")
+@click.option("--where", multiple=True, metavar="CONDITION", help="Such as 'sharpe > 1' or 'symbol ~ BTC'. Repeatable.")
+@click.option("--search", default="", metavar="TEXT", help="In the id, name, comment, strategy or symbol.")
+@click.option("--limit", type=click.IntRange(min=1), help=f"At most this many. Default: {_ROWS_ON_SCREEN} in a table.")
+@click.option("--format", "form", type=click.Choice(["table", "csv"]), default="table", help="CSV holds every metric.")
+@_output_option("Write CSV to this file.")
+@json_option
+@click.pass_obj
+def runs(
+    db: Path,
+    sort: str,
+    ascending: bool,
+    where: tuple[str, ...],
+    search: str,
+    limit: int | None,
+    form: str,
+    output: Path | None,
+    as_json: bool,
+) -> None:
+    """List stored runs, sorted and filtered by any metric."""
+    is_csv = form == "csv" or output is not None
+    if not (is_csv or as_json):
+        limit = limit or _ROWS_ON_SCREEN
+    listed = list_runs(Warehouse(db), where=where, search=search, sort=sort, ascending=ascending, limit=limit)
+    if is_csv:
+        write_csv(output or sys.stdout, *listed.as_table())
+    if as_json:
+        print_json(listed.runs)
+    elif output:
+        click.echo(f"Wrote {len(listed.runs):,} runs to {output}")
+    elif not is_csv:
+        asked_for = (sort.lower(), *(Condition.parse(text).field for text in where))
+        _print_runs(listed.runs, [name for name in dict.fromkeys((*LISTED_METRICS, *asked_for)) if name in METRICS])
+        if listed.matching > len(listed.runs):
+            log.info(f"These are {len(listed.runs):,} of {listed.matching:,} runs. Raise --limit to see more.")
+
+
+@click.command()
+@click.argument("run", default="last")
+@_output_option("Default: report-RUN.html.")
+@click.option("--without", multiple=True, metavar="SECTION", help="Leave out a section, such as fills. Repeatable.")
+@click.option("--paths", type=int, default=1000, show_default=True, help="Of each Monte Carlo simulation.")
+@click.option("--seed", type=click.IntRange(min=0), default=42, show_default=True, help="Of the simulations.")
+@json_option
+@click.pass_obj
+def report(
+    db: Path, run: str, output: Path | None, without: tuple[str, ...], paths: int, seed: int, as_json: bool
+) -> None:
+    """Build one HTML file, which opens offline, on the stored run RUN: an id, or `last`."""
+    from tapehouse.analytics.assessment import assess
+    from tapehouse.analytics.page import write_page
+    from tapehouse.analytics.report.build import render_report, stored_minutes
+    from tapehouse.analytics.summary import print_summary
+
+    warehouse = Warehouse(db)
+    assessment = assess(load_whole_run(warehouse, run), paths=paths, seed=seed)
+    header = assessment.run.header
+    sections = [name.strip() for names in without for name in names.split(",")]
+    page = render_report(assessment, stored_minutes(warehouse, header), without=sections)
+    path = write_page(output or Path(f"report-{header.run_id}.html"), page)
+    if as_json:
+        print_json({"path": path, **assessment.to_json()})
+    else:
+        print_summary(assessment)
+        click.echo(f"Wrote {path}")
+
+
+@click.command()
+@click.argument("run_names", metavar="RUN RUN…", nargs=-1, required=True)
+@_output_option("The page with the curves and every metric. Default: compare-RUN.html, after the first run.")
+@json_option
+@click.pass_obj
+def compare(db: Path, run_names: tuple[str, ...], output: Path | None, as_json: bool) -> None:
+    """Overlay runs, and show how their metrics and settings differ from the first's."""
+    from tapehouse.analytics.compare import KEY_METRICS, Comparison, render_comparison
+    from tapehouse.analytics.page import write_page
+
+    comparison = Comparison([load_whole_run(Warehouse(db), name) for name in run_names])
+    run_ids = [header.run_id for header in comparison.headers]
+    path = write_page(output or Path(f"compare-{run_ids[0]}.html"), render_comparison(comparison))
+    if as_json:
+        print_json({"path": path, **comparison.to_json()})
+        return
+    rows = [
+        ["Run", *(header.title for header in comparison.headers)],
+        *([METRICS[name].label, *(cell.text for cell in comparison.cells(name))] for name in KEY_METRICS),
+        *([setting, *values] for setting, values in comparison.settings().items()),
+    ]
+    print_table(["", *run_ids], rows)
+    click.echo(f"\nIn brackets, the difference from the first run. A star marks the best.\nWrote {path}")
+
+
+@click.command()
+@click.argument("run", default="last")
+@_output_option("Default: run-RUN.zip.")
+@click.option("--send", is_flag=True, help="Also send it where notifications go.")
+@json_option
+@click.pass_obj
+def bundle(db: Path, run: str, output: Path | None, send: bool, as_json: bool) -> None:
+    """Zip the settings, strategy, results and report of RUN, without tokens or local paths."""
+    from tapehouse.analytics.assessment import assess
+    from tapehouse.analytics.bundle import write_bundle
+    from tapehouse.analytics.report.build import stored_minutes
+    from tapehouse.core.notifications import send_file
+
+    warehouse = Warehouse(db)
+    assessment = assess(load_whole_run(warehouse, run))
+    header = assessment.run.header
+    path = output or Path(f"run-{header.run_id}.zip")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    files = write_bundle(path, assessment, stored_minutes(warehouse, header))
+    if send:
+        send_file(path.name, path.read_bytes(), assessment.caption)
+    if as_json:
+        print_json({"run_id": header.run_id, "path": path, "files": files})
+    else:
+        click.echo(f"{'Wrote and sent' if send else 'Wrote'} {path}: {', '.join(files)}")
+
+
+def _print_runs(runs: list[dict[str, Any]], metrics: list[str]) -> None:
+    if not runs:
+        click.echo("No stored run matches. Make one with: tapehouse backtest")
+        return
+    rows = [
+        [run["run_id"], run["title"], run["period"], *(format_metric(name, run["metrics"]) for name in metrics)]
+        for run in runs
+    ]
+    print_table(["run_id", "run", "period", *metrics], rows)
