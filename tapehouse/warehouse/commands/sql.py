@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 from tapehouse.core.errors import InputError
-from tapehouse.core.spreadsheet import _FORMULA, _NUMBER
+from tapehouse.core.spreadsheet import FORMULA, NUMBER
 from tapehouse.core.terminal import json_option, jsonable, print_table
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def _write_table(result: DuckDBPyRelation, path: Path) -> None:
 def _write_csv(result: DuckDBPyRelation, path: Path) -> None:
     """Text that a spreadsheet would run gets a leading apostrophe."""
     is_formula = (
-        f"regexp_matches({{0}}, '^(?:{_FORMULA.pattern})') AND NOT regexp_full_match({{0}}, '{_NUMBER.pattern}')"
+        f"regexp_matches({{0}}, '^(?:{FORMULA.pattern})') AND NOT regexp_full_match({{0}}, '{NUMBER.pattern}')"
     )
     _project(result, {"varchar": f"if({is_formula}, chr(39) || {{0}}, {{0}})"}).write_csv(str(path), header=True)
 
