@@ -32,6 +32,7 @@ KNOWN_MS: Mapping[str, str | None] = {
     "stored_open_interest": "known_ms",
     "stored_liquidations": "timestamp_ms + 1",
     "stored_book_depth": "timestamp_ms",
+    "features": f"bucket_ts + {MINUTE_MS}",
     "trade_snapshots": "exit_ms + 1",
     "fills": "timestamp_ms + 1",
     "equity": "timestamp_ms",

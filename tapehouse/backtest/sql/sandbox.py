@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +13,8 @@ import duckdb
 
 from tapehouse.backtest.sql.sources import Source, quote_name
 from tapehouse.warehouse.access import quote
+
+_CREATE = re.compile(r"^CREATE\s+(OR\s+REPLACE\s+)?", re.MULTILINE)
 
 
 class Distortion(NamedTuple):
@@ -25,18 +29,12 @@ class Distortion(NamedTuple):
 class Sandbox:
     """The query can reach only views. What they stand on bears a name that it cannot know."""
 
-    def __init__(self) -> None:
-        # On one thread every sum is made in one order, so the same inputs give the same bytes.
-        self.connection = duckdb.connect(
-            config={
-                "threads": 1,
-                "python_enable_replacements": False,
-                "autoinstall_known_extensions": False,
-                "autoload_known_extensions": False,
-            }
-        )
-        self.connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET temp_directory = ''")
+    def __init__(self, warehouse: Path | None = None) -> None:
         self._secret = f"held_{secrets.token_hex(8)}"
+        self.database = self._secret if warehouse else None
+        """The name under which the warehouse is attached."""
+        attach = f"ATTACH {quote(warehouse)} AS {self._secret} (READ_ONLY);"
+        self.connection = _locked_database(attach) if warehouse else _shared_database().cursor()
         self._relations: list[tuple[Source, str]] = []
 
     def __enter__(self) -> Self:
@@ -45,36 +43,36 @@ class Sandbox:
     def __exit__(self, *error: object) -> None:
         self.connection.close()
 
-    def attach(self, warehouse: Path) -> str:
-        """Returns the name under which it is attached."""
-        self.connection.execute(f"ATTACH {quote(warehouse)} AS {self._secret} (READ_ONLY)")
-        return self._secret
-
     def furnish(self, sources: Iterable[Source], definitions: Iterable[str], end_ms: int) -> None:
-        """Shut out every file, and then make the tables, views and macros."""
-        self.connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+        """Make the tables, views and macros. They are temporary, and so this sandbox's own."""
         self.cut(end_ms)
-        for number, source in enumerate(sources):
-            names = [f"{self._secret}_{number}_{index}" for index in range(len(source.held))]
-            for name, rows in zip(names, source.held, strict=True):
-                self.connection.register(name, rows)
-            self._relations.append((source, source.relation.format(*names)))
-        self.distort(None)
+        for source in sources:
+            self.add(source)
         for definition in definitions:
-            self.connection.execute(definition)
+            self.connection.execute(_CREATE.sub("CREATE TEMPORARY ", definition, count=1))
+
+    def add(self, source: Source) -> None:
+        names = [f"{self._secret}_{len(self._relations)}_{index}" for index in range(len(source.held))]
+        for name, rows in zip(names, source.held, strict=True):
+            self.connection.register(name, rows)
+        self._relations.append((source, source.relation.format(*names)))
+        self._show(*self._relations[-1], None)
 
     def cut(self, end_ms: int) -> None:
         """From now on, hide every row that became known after `end_ms`."""
-        self.connection.execute(f"CREATE OR REPLACE MACRO {self._secret}_end_ms() AS {int(end_ms)}::BIGINT")
+        self.connection.execute(f"CREATE OR REPLACE TEMPORARY MACRO {self._secret}_end_ms() AS {int(end_ms)}::BIGINT")
 
     def distort(self, distortion: Distortion | None) -> None:
         """From now on, show floats distorted or, with None, as they are."""
         for source, relation in self._relations:
-            columns = f"* EXCLUDE ({', '.join(source.hidden)})" if source.hidden else "*"
-            if distortion and (changes := self._distorted(source, relation, distortion)):
-                columns += f" REPLACE ({', '.join(changes)})"
-            select = f"SELECT {columns} FROM {relation} WHERE {source.known_by(f'{self._secret}_end_ms()')}"
-            self.connection.execute(f"CREATE OR REPLACE VIEW {quote_name(source.name)} AS {select}")
+            self._show(source, relation, distortion)
+
+    def _show(self, source: Source, relation: str, distortion: Distortion | None) -> None:
+        columns = f"* EXCLUDE ({', '.join(source.hidden)})" if source.hidden else "*"
+        if distortion and (changes := self._distorted(source, relation, distortion)):
+            columns += f" REPLACE ({', '.join(changes)})"
+        select = f"SELECT {columns} FROM {relation} WHERE {source.known_by(f'{self._secret}_end_ms()')}"
+        self.connection.execute(f"CREATE OR REPLACE TEMPORARY VIEW {quote_name(source.name)} AS {select}")
 
     def _distorted(self, source: Source, relation: str, distortion: Distortion) -> list[str]:
         size, seed, after_ms = distortion
@@ -93,3 +91,21 @@ class Sandbox:
 
     def column_types(self, query: str, params: Mapping[str, Any]) -> list[tuple[str, str]]:
         return [(name, kind) for name, kind, *_ in self.connection.execute(f"DESCRIBE {query}", params).fetchall()]
+
+
+def _locked_database(setup: str = "") -> duckdb.DuckDBPyConnection:
+    # On one thread every sum is made in one order, so the same inputs give the same bytes.
+    connection = duckdb.connect(config={"threads": 1, "autoload_known_extensions": False, "temp_directory": ""})
+    connection.execute(
+        f"""
+        {setup}
+        SET GLOBAL TimeZone = 'UTC';
+        SET GLOBAL python_enable_replacements = false;
+        SET enable_external_access = false;
+        SET lock_configuration = true;
+        """
+    )
+    return connection
+
+
+_shared_database = cache(_locked_database)

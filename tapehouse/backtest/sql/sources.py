@@ -6,7 +6,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,7 @@ _PRICES = ("open", "high", "low", "close", "volume")
 _FLOW = ("buy_volume", "sell_volume", "quote_volume", "trade_count")
 _FEATURES = (*FEATURE_NAMES, "regime")
 _TYPES = {"trade_count": "BIGINT", "regime": "VARCHAR"} | dict.fromkeys(BOOLEAN_FEATURES, "BOOLEAN")
+BAR_COLUMNS = ("exchange", "symbol", "bucket_ts", "time", *_PRICES, *_FLOW, *_FEATURES)
 _KNOWN_US = "_known_us"
 
 
@@ -68,6 +69,12 @@ def bars_source(histories: Sequence[History], timeframe_ms: int, mentions: Menti
             f"{', '.join(_PRICES)}, {columns} FROM {{{index}}}"
         )
     return Source("bars", f"({' UNION ALL '.join(selects)})", f"bucket_ts + {timeframe_ms}", held)
+
+
+def with_columns(bars: Source, name: str, columns: Mapping[str, Any]) -> Source:
+    """One instrument's `bars`, under another name and with more columns."""
+    relation = bars.relation.replace(" FROM {0}", f", {', '.join(columns)} FROM {{0}}")
+    return replace(bars, name=name, relation=relation, held=[{**bars.held[0], **columns}])
 
 
 def _bar_column(name: str, wanted: Sequence[str]) -> str:

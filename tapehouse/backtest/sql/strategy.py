@@ -17,9 +17,10 @@ import duckdb
 from tapehouse.backtest.sql.catalog import Catalog, Reading
 from tapehouse.backtest.sql.check import LookAheadCheck
 from tapehouse.backtest.sql.header import Value, parse_header
+from tapehouse.backtest.sql.reuse import BARS_WITH_WINDOWS, SharedWindows, Statement, share_windows
 from tapehouse.backtest.sql.rows import SignalQuery, Timeline
 from tapehouse.backtest.sql.sandbox import Sandbox
-from tapehouse.backtest.sql.sources import Source, bars_source, file_source
+from tapehouse.backtest.sql.sources import Source, bars_source, file_source, with_columns
 from tapehouse.backtest.sql.syntax import read_mentions, single_query
 from tapehouse.core.errors import StrategyError, did_you_mean
 from tapehouse.trading.signals import Signals
@@ -39,8 +40,8 @@ class SqlStrategy:
         self.text, self.name, self._folder = text, name, folder
         self._header = parse_header(text.removeprefix("\ufeff"), name)
         self._query = single_query(text.removeprefix("\ufeff"), name)
-        with self._naming_errors(), duckdb.connect() as connection:
-            self._mentions = read_mentions(connection, self._query, name)
+        with self._naming_errors(), Sandbox() as sandbox:
+            self._mentions = read_mentions(sandbox.connection, self._query, name)
         self._check_declarations()
         self._carried: Reading | None = None
 
@@ -61,7 +62,7 @@ class SqlStrategy:
         *,
         check: bool = True,
     ) -> list[Signals]:
-        """One table for each history. With `check`, look-ahead is refused."""
+        """One table for each history. With `check`, look-ahead is refused; without, indicators are kept for reuse."""
         if len(histories) > 1 and self._mentions.words.isdisjoint({"symbol", "weight"}):
             # Written for one instrument: each gets a `bars` of its own.
             return [self.signals(params, [one], timeframe_ms, warehouse, check=check)[0] for one in histories]
@@ -71,8 +72,10 @@ class SqlStrategy:
             bars = bars_source(histories, timeframe_ms, replace(reading.mentions, words=reading.mentions.words | texts))
             sources = [bars, *reading.sources.values()]
             sandbox.furnish(sources, reading.definitions.values(), _end_ms(histories, timeframe_ms))
-            used = {name: value for name, value in params.items() if name.lower() in reading.mentions.parameters}
-            query = SignalQuery(sandbox, self._query, used, timelines, self.name)
+            statement = Statement(self._query, tuple(self._mentions.parameters))
+            if not check and len(histories) == 1:
+                statement = self._with_shared_windows(sandbox, bars, params, histories[0], timeframe_ms) or statement
+            query = SignalQuery(sandbox, statement.sql, statement.arguments(params), timelines, self.name)
             full = query.run()
             if check and any(len(line.time_ms) for line in timelines):
                 LookAheadCheck(sandbox, query, timelines, timeframe_ms, full).enforce()
@@ -102,18 +105,38 @@ class SqlStrategy:
         twin._carried = reading
         return twin
 
+    def _with_shared_windows(
+        self, sandbox: Sandbox, bars: Source, params: Mapping[str, Any], history: History, timeframe_ms: int
+    ) -> Statement | None:
+        if self._shared is None:
+            return None
+        time_ms = history.bars(timeframe_ms).time_ms
+        data = history.whole or history, timeframe_ms, len(history.minutes), time_ms[:1].tobytes()
+        if not (columns := self._shared.columns(sandbox, params, data)):
+            return None
+        sandbox.add(with_columns(bars, BARS_WITH_WINDOWS, columns))
+        return self._shared.query
+
+    @cached_property
+    def _shared(self) -> SharedWindows | None:
+        if "bars" in self._mentions.subqueries or self._mentions.functions - _built_in_functions():
+            return None
+        with Sandbox() as sandbox:
+            return share_windows(sandbox.connection, self._query)
+
     @contextmanager
     def _open(self, warehouse: Warehouse | None) -> Iterator[tuple[Sandbox, Reading]]:
-        with ExitStack() as attachment, Sandbox() as sandbox, self._naming_errors():
+        with ExitStack() as stack, self._naming_errors():
             if self._carried:
-                yield sandbox, self._carried
+                yield stack.enter_context(Sandbox()), self._carried
                 return
-            reading, database = Reading(copy.deepcopy(self._mentions), dict(self._files)), None
+            reading, path = Reading(replace(self._mentions, words=set(self._mentions.words)), dict(self._files)), None
             if warehouse is not None and self._needs_warehouse and warehouse.path.exists():
-                attachment.enter_context(_ATTACHMENT)
-                attachment.enter_context(warehouse.connect())
-                database = sandbox.attach(warehouse.path)
-            Catalog(sandbox.connection, database).resolve(reading, self._header.tables, self.name)
+                stack.enter_context(_ATTACHMENT)
+                stack.enter_context(warehouse.connect())
+                path = warehouse.path
+            sandbox = stack.enter_context(Sandbox(path))
+            Catalog(sandbox.connection, sandbox.database).resolve(reading, self._header.tables, self.name)
             yield sandbox, reading
 
     def _check_declarations(self) -> None:
@@ -144,8 +167,8 @@ class SqlStrategy:
 
 @cache
 def _built_in_functions() -> frozenset[str]:
-    with duckdb.connect() as connection:
-        listed = connection.execute("SELECT DISTINCT function_name FROM duckdb_functions()").fetchall()
+    with Sandbox() as sandbox:
+        listed = sandbox.connection.execute("SELECT DISTINCT function_name FROM duckdb_functions()").fetchall()
     return frozenset(name for (name,) in listed)
 
 

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+from tapehouse.backtest.sql import reuse
+from tapehouse.backtest.sql.strategy import SqlStrategy
+
+MEAN = "avg(close) OVER (ORDER BY time ROWS $n - 1 PRECEDING)"
+
+
+def strategy(select, folder):
+    return SqlStrategy(f"-- param n = 5\n-- param k = 1.0\nSELECT time, 'long' AS side, {select}", "test.sql", folder)
+
+
+@pytest.mark.parametrize(
+    ("select", "is_shared"),
+    [
+        (f"{MEAN} * $k AS feature_x FROM bars", True),
+        ("stddev(close * $k) OVER w AS feature_x FROM bars AS b WINDOW w AS (ORDER BY time ROWS $n PRECEDING)", True),
+        (
+            "bars.close AS feature_x FROM bars QUALIFY lag(close, $n) OVER (PARTITION BY symbol ORDER BY time) > 100",
+            True,
+        ),
+        (f"close * 2 AS feature_y, {MEAN} + max(feature_y) OVER (ORDER BY time) AS feature_x FROM bars", True),
+        (f"{MEAN} AS feature_x FROM bars WHERE close > 100", False),
+        (f"{MEAN} AS feature_x FROM (FROM bars WHERE close > 100) AS bars", False),
+        ("sum(trade_count) OVER (ORDER BY time ROWS $n PRECEDING) // 2 AS feature_x FROM bars", False),
+        ("(max(close * 0 / 0) OVER (ORDER BY time)) IS NULL AS feature_x FROM bars", False),
+    ],
+)
+def test_sharing_windows_changes_no_byte(history, walk, tmp_path, monkeypatch, select, is_shared):
+    whole, swept = history(walk(3000)), strategy(select, tmp_path)
+    uses, with_shared = [], SqlStrategy._with_shared_windows
+    monkeypatch.setattr(SqlStrategy, "_with_shared_windows", lambda *all: uses.append(with_shared(*all)) or uses[-1])
+    times = whole.minutes.time_ms
+    for part, n, k in [
+        (whole, 5, 1.0),
+        (whole, 5, 2.0),
+        (whole, 70, 2.0),
+        (whole.between(times[9], times[-1]), 5, 1.0),
+    ]:
+        [shared] = swept.signals({"n": n, "k": k}, [part], 60_000, None, check=False)
+        [plain] = strategy(select, tmp_path).signals({"n": n, "k": k}, [part], 60_000, None)
+        assert len(plain) > 0
+        np.testing.assert_equal(vars(shared), vars(plain))
+    assert all(uses) if is_shared else not any(uses)
+
+
+def test_a_window_is_computed_once_for_each_value_of_its_own_parameters(history, walk, tmp_path, monkeypatch):
+    computed, compute = [], reuse._compute
+    monkeypatch.setattr(reuse, "_compute", lambda *all: computed.append(all[-1]) or compute(*all))
+    one, swept = history(walk(100)), strategy(f"{MEAN} * $k AS feature_x FROM bars", tmp_path)
+    for n, k in [(5, 1.0), (6, 1.0), (5, 2.0), (6, 2.0)]:
+        swept.signals({"n": n, "k": k}, [one], 60_000, None, check=False)
+    assert computed == [{"n": 5}, {"n": 6}]
