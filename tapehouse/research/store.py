@@ -1,0 +1,240 @@
+"""Keeps a sweep's runs: in the warehouse as they come or, where there is none, in memory."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from tapehouse.backtest.sweep_settings import SweepSettings
+from tapehouse.core.errors import InputError
+from tapehouse.research.space import Axis, Space
+from tapehouse.research.trials import Period, Trial
+
+if TYPE_CHECKING:
+    from tapehouse.warehouse.warehouse import Warehouse
+
+_SAVE_EVERY_SECONDS = 2
+_READ_ROWS = 2048
+_JSON_FIELDS = ("config", "settings", "axes", "sources")
+_TRIAL_TYPES = {
+    "number": "BIGINT",
+    "params": "JSON",
+    "metrics": "MAP(VARCHAR, DOUBLE)",
+    "symbols": "VARCHAR[]",
+    "strategies": "VARCHAR[]",
+    "block_sums": "DOUBLE[]",
+    "block_squares": "DOUBLE[]",
+    "error": "VARCHAR",
+}
+# One result counts once, however often it was stored.
+_OTHER_TRIALS = """
+    WITH own AS (SELECT * FROM sweep_runs WHERE sweep_id = $id AND error IS NULL),
+    tried AS (
+        SELECT metrics, symbols, strategies, start_ms, end_ms FROM sweep_runs JOIN sweeps USING (sweep_id)
+        WHERE sweep_id <> $id AND error IS NULL
+        UNION ALL
+        SELECT metrics, string_split(symbol, ', '), string_split(strategy, ', '), start_ms, end_ms FROM runs
+    ),
+    others AS (
+        SELECT metrics['sharpe'] AS sharpe, metrics['net_pnl'], metrics['total_trades'] FROM tried
+        WHERE start_ms < $end_ms AND end_ms > $start_ms
+            AND list_has_any(symbols, (SELECT list(DISTINCT symbol) FROM own, unnest(symbols) AS used(symbol)))
+            AND list_has_any(strategies, (SELECT list(DISTINCT name) FROM own, unnest(strategies) AS used(name)))
+        EXCEPT
+        SELECT metrics['sharpe'], metrics['net_pnl'], metrics['total_trades'] FROM own
+    )
+    SELECT coalesce(sharpe, 'NaN') AS sharpe FROM others ORDER BY sharpe
+"""
+
+
+@dataclass(frozen=True)
+class SweepHeader:
+    """sql/migrations/004_sweeps.sql describes the fields."""
+
+    sweep_id: str
+    name: str
+    period: Period
+    planned_runs: int
+    version: str
+    config: Mapping[str, Any]
+    settings: SweepSettings
+    axes: Sequence[Axis]
+    sources: Mapping[str, str]
+
+    @cached_property
+    def space(self) -> Space:
+        return Space(self.axes)
+
+
+class TrialStore(Protocol):
+    def add(self, trial: Trial) -> None: ...
+
+    def save(self) -> None:
+        """Leave nothing unwritten."""
+
+    def discard(self) -> None: ...
+
+    def read(self, metrics: Collection[str] | None = None, numbers: Collection[int] | None = None) -> Iterator[Trial]:
+        """In order of number. Each has at least the named `metrics`."""
+
+    def other_sharpes(self) -> Sequence[float]:
+        """Of each other stored trial of these strategies on overlapping data: NaN where it has none."""
+
+
+class MemoryStore:
+    def __init__(self) -> None:
+        self._trials: dict[int, Trial] = {}
+
+    def add(self, trial: Trial) -> None:
+        self._trials[trial.number] = trial
+
+    def save(self) -> None:
+        """There is nowhere to write."""
+
+    def discard(self) -> None:
+        self._trials.clear()
+
+    def read(self, metrics: Collection[str] | None = None, numbers: Collection[int] | None = None) -> Iterator[Trial]:
+        wanted = self._trials.keys() if numbers is None else self._trials.keys() & set(numbers)
+        return (self._trials[number] for number in sorted(wanted))
+
+    def other_sharpes(self) -> Sequence[float]:
+        return ()
+
+
+class WarehouseStore:
+    def __init__(self, warehouse: Warehouse, header: SweepHeader) -> None:
+        self._warehouse, self._header = warehouse, header
+        self._unsaved: list[Trial] = []
+        self._saved_at = time.monotonic()
+        self._is_registered = False
+
+    def add(self, trial: Trial) -> None:
+        from tapehouse.warehouse.access import WarehouseBusyError
+
+        self._unsaved.append(trial)
+        if time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS:
+            with suppress(WarehouseBusyError):  # the sweep goes on, and these are written with the next
+                self.save(wait_seconds=1)
+            self._saved_at = time.monotonic()
+
+    def save(self, wait_seconds: float | None = None) -> None:
+        from tapehouse.warehouse.access import transaction
+
+        if not self._unsaved and self._is_registered:
+            return
+        sweep_id, rows = self._header.sweep_id, json.dumps([trial._asdict() for trial in self._unsaved])
+        numbers = [trial.number for trial in self._unsaved]
+        with self._warehouse.connect(write=True, wait_seconds=wait_seconds) as connection, transaction(connection):
+            if not self._is_registered:
+                row = _header_row(self._header)
+                connection.execute("DELETE FROM sweeps WHERE sweep_id = ?", [sweep_id])
+                connection.execute(f"INSERT INTO sweeps ({', '.join(row)}) VALUES (${', $'.join(row)})", row)
+            # The same sweep may be running in another process too.
+            connection.execute(
+                """
+                INSERT INTO sweep_runs BY NAME
+                SELECT $id AS sweep_id, * FROM (SELECT unnest(unnest(from_json($rows, $types))))
+                WHERE number NOT IN (SELECT number FROM sweep_runs WHERE sweep_id = $id AND number >= $lowest)
+                """,
+                {"id": sweep_id, "rows": rows, "types": json.dumps([_TRIAL_TYPES]), "lowest": min(numbers, default=0)},
+            )
+        self._unsaved, self._is_registered = [], True
+
+    def discard(self) -> None:
+        self._unsaved = []
+        _delete(self._warehouse, self._header.sweep_id)
+
+    def read(self, metrics: Collection[str] | None = None, numbers: Collection[int] | None = None) -> Iterator[Trial]:
+        """A page at a time, so that neither memory nor the file's lock is held for long."""
+        picked = "metrics" if metrics is None else "map($metrics, list_transform($metrics, lambda name: metrics[name]))"
+        columns = ", ".join(picked if name == "metrics" else name for name in Trial._fields)
+        arguments = {"id": self._header.sweep_id} | ({} if metrics is None else {"metrics": sorted(set(metrics))})
+        with self._warehouse.connect() as connection:
+            listed = "SELECT number FROM sweep_runs WHERE sweep_id = ? ORDER BY number"
+            stored = connection.execute(listed, [self._header.sweep_id]).fetchnumpy()["number"].tolist()
+        wanted = stored if numbers is None else sorted(set(numbers).intersection(stored))
+        for first in range(0, len(wanted), _READ_ROWS):
+            page = ", ".join(map(str, wanted[first : first + _READ_ROWS]))
+            query = f"SELECT {columns} FROM sweep_runs WHERE sweep_id = $id AND number IN ({page}) ORDER BY number"
+            with self._warehouse.connect() as connection:
+                rows = connection.execute(query, arguments).fetchall()
+            yield from (Trial(number, json.loads(params), *rest) for number, params, *rest in rows)
+
+    def other_sharpes(self) -> Sequence[float]:
+        arguments = {"id": self._header.sweep_id, **self._header.period._asdict()}
+        with self._warehouse.connect() as connection:
+            return list(connection.execute(_OTHER_TRIALS, arguments).fetchnumpy()["sharpe"])
+
+
+class SweepListing(NamedTuple):
+    sweep_id: str
+    created_at: datetime
+    name: str
+    runs: int
+    planned_runs: int
+
+
+def list_sweeps(warehouse: Warehouse) -> list[SweepListing]:
+    """Newest first."""
+    query = """
+        SELECT sweep_id, created_at, name, count(number), planned_runs
+        FROM sweeps LEFT JOIN sweep_runs USING (sweep_id) GROUP BY ALL ORDER BY created_at DESC
+    """
+    with warehouse.connect() as connection:
+        return [SweepListing(*row) for row in connection.execute(query).fetchall()]
+
+
+def load_header(warehouse: Warehouse, sweep: str) -> SweepHeader:
+    """`sweep` is an id, or `last`."""
+    with warehouse.connect() as connection:
+        query = "FROM sweeps WHERE ? IN (sweep_id, 'last') ORDER BY created_at DESC LIMIT 1"
+        values = connection.execute(query, [sweep.strip().lower()]).fetchone()
+        if values is None:
+            raise InputError(f'There is no stored sweep {sweep!r}. List them with: tapehouse sql "FROM sweeps"')
+        row = {name: value for (name, *_), value in zip(connection.description, values, strict=True)}
+    config, settings, axes, sources = (json.loads(row[field]) for field in _JSON_FIELDS)
+    return SweepHeader(
+        row["sweep_id"],
+        row["name"],
+        Period(row["start_ms"], row["end_ms"]),
+        row["planned_runs"],
+        row["version"],
+        config,
+        SweepSettings(**settings),
+        [Axis(**axis) for axis in axes],
+        sources,
+    )
+
+
+def delete_sweep(warehouse: Warehouse, sweep: str) -> None:
+    _delete(warehouse, load_header(warehouse, sweep).sweep_id)
+
+
+def _delete(warehouse: Warehouse, sweep_id: str) -> None:
+    from tapehouse.warehouse.access import transaction
+
+    with warehouse.connect(write=True) as connection, transaction(connection):
+        for table in ("sweeps", "sweep_runs"):
+            connection.execute(f"DELETE FROM {table} WHERE sweep_id = ?", [sweep_id])
+
+
+def _header_row(header: SweepHeader) -> dict[str, object]:
+    return {
+        "sweep_id": header.sweep_id,
+        "created_at": datetime.now(UTC).replace(tzinfo=None),
+        "name": header.name,
+        **header.period._asdict(),
+        "planned_runs": header.planned_runs,
+        "version": header.version,
+        "config": json.dumps(header.config),
+        "settings": header.settings.model_dump_json(),
+        "axes": json.dumps([asdict(axis) for axis in header.axes]),
+        "sources": json.dumps(header.sources),
+    }
