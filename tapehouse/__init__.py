@@ -1,17 +1,43 @@
 """A DuckDB warehouse of crypto exchange archives, and a tape-exact backtester on top of it."""
 
 from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tapehouse.backtest.engine import BacktestEngine as BacktestEngine
+    from tapehouse.core.errors import TapehouseError as TapehouseError
+    from tapehouse.core.market import Bars as Bars
+    from tapehouse.trading import indicators as indicators
+    from tapehouse.trading.orderflow_settings import Regime as Regime
+    from tapehouse.trading.orders import OrderManager as OrderManager
+    from tapehouse.trading.signals import Signals as Signals
+    from tapehouse.trading.strategy import Strategy as Strategy
+    from tapehouse.trading.views import Bar as Bar
+    from tapehouse.warehouse.warehouse import Warehouse as Warehouse
 
 __version__ = "0.1.0"
 
 # Loaded on first use, so that `tapehouse --help` imports neither numba nor DuckDB.
 _HOMES = {
-    "Warehouse": "tapehouse.warehouse.warehouse",
-    "TapehouseError": "tapehouse.core.errors",
+    "BacktestEngine": "backtest.engine",
+    "Bar": "trading.views",
+    "Bars": "core.market",
+    "OrderManager": "trading.orders",
+    "Regime": "trading.orderflow_settings",
+    "Signals": "trading.signals",
+    "Strategy": "trading.strategy",
+    "TapehouseError": "core.errors",
+    "Warehouse": "warehouse.warehouse",
 }
 
 
 def __getattr__(name: str) -> object:
+    if name == "indicators":
+        return import_module("tapehouse.trading.indicators")
     if name not in _HOMES:
         raise AttributeError(f"module 'tapehouse' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"tapehouse.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, "indicators", "__version__"]

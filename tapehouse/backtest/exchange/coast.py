@@ -1,0 +1,130 @@
+"""The fast path: runs of minutes in which no order can fill and no limit is near."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tapehouse.backtest.exchange.contracts import maintenance
+from tapehouse.backtest.exchange.limits import equity_floor
+from tapehouse.backtest.exchange.minutes import has_bar, load_bar
+from tapehouse.backtest.exchange.positions import is_exposed, value_account
+from tapehouse.backtest.exchange.state import Exchange, Market, request_rows
+from tapehouse.backtest.exchange.valuation import record_minutes
+from tapehouse.core.jit import subroutine
+from tapehouse.core.structs import floats, ints
+from tapehouse.core.times import MINUTE_MS
+
+# While every price stays within a share s of where it is, equity, its peak and the maintenance margin each move by
+# under 2s of the open notional (1 / price, on inverse markets, moves by up to twice as much as the price).
+_HEADROOM_SHARE = 1 / 6
+_WIDEST_BAND = 0.25
+_SCAN_MINUTES = 16
+
+
+@subroutine
+def quiet_minutes(x: Exchange, until_ms: int) -> int:
+    """How many whole minutes before `until_ms` can pass with nothing but valuation."""
+    until_ms = min(until_ms, x.due_ms)
+    if x.next_signal < x.signals.length:
+        until_ms = min(until_ms, request_rows(x.signals)[x.next_signal].time_ms)
+    count, band = (until_ms - x.minute_ms) // MINUTE_MS, _safe_band(x)
+    for index in range(x.market_count):
+        if count <= 0 or band <= 0:
+            return 0
+        count = _quiet_bars(x, x.markets[index], count, band)
+    return max(count, 0)
+
+
+@subroutine
+def _safe_band(x: Exchange) -> float:
+    """The share by which all prices can move at once without reaching a limit."""
+    value_account(x, True)
+    margin = 0.0
+    for index in range(x.market_count):
+        market = x.markets[index]
+        if is_exposed(market):
+            if x.rules.cut_share or market.has_timed_exits:
+                return 0.0
+            margin += maintenance(market, market.price)
+    headroom = x.equity - max(equity_floor(x), -np.inf if x.rules.overlaps else margin)
+    return min(_HEADROOM_SHARE * headroom / x.open_notional, _WIDEST_BAND) if headroom > 0 else 0.0
+
+
+@subroutine
+def _quiet_bars(x: Exchange, market: Market, count: int, band: float) -> int:
+    series, row, time_ms = market.series, market.row, ints(market.series.time_ms)
+    if not has_bar(x, market):
+        return min(count, int(time_ms[row] - x.minute_ms) // MINUTE_MS) if row < len(time_ms) else count
+    if market.reports_trades or x.rules.walks_every_minute:
+        return 0
+    count = min(count, len(time_ms) - row, (market.wake_ms - x.minute_ms) // MINUTE_MS)
+    while count > 0 and time_ms[row + count - 1] != x.minute_ms + (count - 1) * MINUTE_MS:
+        count //= 2
+    below, above = market.wake_below, market.wake_above
+    if is_exposed(market):
+        floor, ceiling = market.price * (1 - band), market.price * (1 + band)
+        below, above = max(below, floor), min(above, ceiling)
+        if series.mark_low.length:
+            count = _count_between(floats(series.mark_low)[row:], floats(series.mark_high)[row:], count, floor, ceiling)
+    elif not market.first_order:
+        return count
+    return _count_between(floats(series.low)[row:], floats(series.high)[row:], count, below, above)
+
+
+@subroutine
+def _count_between(low: np.ndarray, high: np.ndarray, count: int, below: float, above: float) -> int:
+    """How many of the first `count` bars stay strictly between two prices. A NaN does."""
+    passed = 0
+    while passed + _SCAN_MINUTES <= count:
+        lows, highs, reached = low[passed:], high[passed:], 0
+        for bar in range(_SCAN_MINUTES):  # no early exit, so that it is vectorised
+            reached += (lows[bar] <= below) | (highs[bar] >= above)
+        if reached:
+            break
+        passed += _SCAN_MINUTES
+    while passed < count and not (low[passed] <= below or high[passed] >= above):
+        passed += 1
+    return passed
+
+
+@subroutine
+def coast(x: Exchange, count: int) -> None:
+    """Pass `count` quiet minutes, or as many as the equity rows have room for."""
+    while count and x.row_count < x.rows.length - 1:
+        block = min(count, (x.row.time_ms - x.minute_ms) // MINUTE_MS)
+        for minute in range(block):
+            x.block_equity[minute], x.block_notional[minute] = x.wallet, 0.0
+        for index in range(x.market_count):
+            market = x.markets[index]
+            is_present = has_bar(x, market)
+            if is_exposed(market):
+                _add_to_block(x, market, block, is_present)
+            if is_present:
+                market.row += block
+                market.price = market.valued_at = floats(market.series.close)[market.row - 1]
+            if block == count:
+                market.minute.has_bar = market.minute.has_trades = False
+                if is_present:
+                    load_bar(market, market.row - 1)
+        record_minutes(x, block)
+        count -= block
+
+
+@subroutine
+def _add_to_block(x: Exchange, market: Market, count: int, is_present: bool) -> None:
+    series, first, cost = market.series, market.row, market.cost
+    net, gross, is_inverse = market.long_size - market.short_size, market.long_size + market.short_size, market.is_inverse
+    if not is_present:
+        value = -1 / market.price if is_inverse else market.price
+        for minute in range(count):
+            x.block_equity[minute] += net * value - cost
+            x.block_notional[minute] += gross * abs(value)
+        return
+    close, lows, highs = floats(series.close)[first:], floats(series.low)[first:], floats(series.high)[first:]
+    low, high = market.low_since, market.high_since
+    for minute in range(count):
+        value = -1 / close[minute] if is_inverse else close[minute]
+        x.block_equity[minute] += net * value - cost
+        x.block_notional[minute] += gross * abs(value)
+        low, high = lows[minute] if lows[minute] < low else low, highs[minute] if highs[minute] > high else high
+    market.low_since, market.high_since = low, high

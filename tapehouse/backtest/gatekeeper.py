@@ -1,0 +1,88 @@
+"""Puts each entry before the run's EntryGate, and shows the gate the account."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+
+from tapehouse.backtest.order_manager import Link, MockOrderManager
+from tapehouse.backtest.own_features import prefixed
+from tapehouse.core.ledger import Records
+from tapehouse.trading.entry_gate import Entry, EntryGate
+from tapehouse.trading.orders import Order
+
+
+class Gatekeeper:
+    """It is the gate's Account too: as it will stand once the entries already accepted have filled."""
+
+    def __init__(self, gate: EntryGate, link: Link) -> None:
+        self._gate, self._link = gate, link
+        self.refusals: Counter[str] = Counter()
+        self.equity, self.open_notional, self.open_trades = 0.0, 0.0, 0
+
+    @property
+    def closed_trades(self) -> Records:
+        return self._link.exchange.trades
+
+    def own_features(self, tag: int) -> Mapping[str, object]:
+        return self._link.own_features.row(tag)
+
+    def review(self, manager: MockOrderManager, order: Order) -> Order | None:
+        """The order to send: this one, perhaps resized; one that only closes; or none."""
+        link, terms, side = self._link, order.terms, order.side
+        link.send()
+        leg, overlaps = link.state.legs[manager.leg], link.state.rules.overlaps
+        held = 0.0 if overlaps else side * manager.position.quantity
+        price = terms.get("limit_price") or terms.get("stop_price") or manager.market.price
+        quantity = terms.get("quantity")
+        if contracts := terms.get("contracts"):
+            quantity = contracts * manager.instrument.contract_size / (price if manager.market.is_inverse else 1)
+        only_reduces = "reduce_only" in terms or not (leg.may_buy if side > 0 else leg.may_sell)
+        if not side or only_reduces or (held > 0 if order.is_signal else (quantity or float("inf")) <= -held):
+            return order
+
+        self._count_exposure(manager, order)
+        stop_price = terms.get("stop_loss") or _level(price, -side, terms.get("stop_pct") or terms.get("trailing_pct"))
+        target_price = terms.get("take_profit") or _level(price, side, terms.get("target_pct"))
+        features = {prefixed(name): value for name, value in terms.get("features", {}).items()}
+        entry = Entry(manager.leg, link.clock.now_ms, side, price, quantity, stop_price, target_price, features)
+        verdict = self._gate.review(entry, self)
+        if verdict.refusal:
+            self.refusals[verdict.refusal] += 1
+            order.status, order.reason = "rejected", verdict.refusal
+            if manager.on_order:
+                link.news.append((manager.on_order, order))
+            return Order(0, {}, is_signal=True) if held < 0 else None
+        if verdict.quantity is not None:
+            terms.pop("contracts", None)
+            terms["quantity"] = verdict.quantity + (0.0 if order.is_signal else max(-held, 0.0))
+        return order
+
+    def _count_exposure(self, asking: MockOrderManager, order: Order) -> None:
+        """Leaves out what this order would close or replace, and the trade that it would add to."""
+        x = self._link.state
+        self.equity, self.open_notional, self.open_trades = x.equity, x.open_notional, x.position_pool.open
+        if not x.rules.overlaps:
+            for position in asking.held_positions():
+                self.open_trades -= 1
+                if position.side != order.side:
+                    self.open_notional -= position.size * _unit_notional(asking)
+        opening = set()
+        for waiting, manager in self._link.open_orders.values():
+            is_replaced = manager is asking and order.is_signal and not x.rules.overlaps
+            if is_replaced or not waiting.side or "reduce_only" in waiting.terms:
+                continue
+            coin_notional = 1.0 if manager.market.is_inverse else manager.market.price
+            unsized = x.equity * x.legs[manager.leg].share
+            self.open_notional += (waiting.quantity - waiting.filled_quantity) * coin_notional if waiting.quantity else unsized
+            if x.rules.overlaps or (manager.position.is_flat and manager.owner is not asking.owner):
+                opening.add(waiting.id if x.rules.overlaps else manager.owner.leg)
+        self.open_trades += len(opening)
+
+
+def _level(price: float, direction: int, pct: float | None) -> float | None:
+    return price * (1 + direction * pct / 100) if pct else None
+
+
+def _unit_notional(manager: MockOrderManager) -> float:
+    return 1 / manager.market.price if manager.market.is_inverse else manager.market.price

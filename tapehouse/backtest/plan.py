@@ -1,0 +1,159 @@
+"""From a config to a plan: code loaded, symbols resolved, data held, and each strategy's range of bars fixed."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tapehouse.backtest.config import RunConfig, StrategyConfig
+from tapehouse.backtest.data import ALL_TIME, Feed, MarketData
+from tapehouse.backtest.programs import Program, blaming_strategy, load_program
+from tapehouse.backtest.settings import Settings
+from tapehouse.core.errors import DataError, InputError
+from tapehouse.core.instrument import Instrument
+from tapehouse.core.times import DAY_MS, MINUTE_MS, bucket_start, format_time, parse_range, parse_timeframe
+from tapehouse.trading.history import History
+from tapehouse.trading.strategy import Strategy
+from tapehouse.warehouse.spans import Span
+
+
+@dataclass
+class Entry:
+    """One strategy of the config. It has a leg for each of its instruments."""
+
+    config: StrategyConfig
+    program: Program
+    name: str
+    params: dict[str, Any]
+    timeframe_ms: int
+    warmup_bars: int
+    instruments: list[Instrument]
+    others: dict[str, Instrument]
+    """The strategy's `other_symbols`."""
+    window: Span = ALL_TIME
+    """When it trades."""
+    histories: dict[Instrument, History] = field(default_factory=dict)
+
+    def new_strategies(self) -> list[Strategy]:
+        """One for each instrument. An instance that the user gave serves the first, so that they can look into it."""
+        code, python = self.program.code, self.program.python
+        if python is None:
+            return []
+        with blaming_strategy(None):
+            if isinstance(code, Strategy):
+                strategies = [code, *(copy.deepcopy(code) for _ in self.instruments[1:])]
+            else:
+                strategies = [python() for _ in self.instruments]
+        for strategy in strategies:
+            vars(strategy).update(self.params)
+        return strategies
+
+
+@dataclass
+class Plan:
+    config: RunConfig
+    data: MarketData
+    entries: list[Entry]
+    span: Span
+    feeds: dict[Instrument, Feed]
+    assumptions: list[str]
+
+    @property
+    def settings(self) -> Settings:
+        return self.config.settings
+
+
+def make_plan(config: RunConfig, data: MarketData) -> Plan:
+    """It loads what `data` does not hold yet. A strategy may be given as a Program, which is then not read again."""
+    entries = list(_entries(config, data))
+    start_ms, end_ms = parse_range(config.start, config.end)
+    wanted: dict[Instrument, Span] = {}
+    fetched: dict[Instrument, Span] = {}
+    for entry in entries:
+        own_start_ms, own_end_ms = parse_range(entry.config.start, entry.config.end)
+        starts, ends = _given(start_ms, own_start_ms), _given(end_ms, own_end_ms)
+        entry.window = Span(max(starts, default=0), min(ends, default=ALL_TIME.end_ms)).widened(MINUTE_MS)
+        for instrument in (*entry.instruments, *entry.others.values()):
+            held = entry.window if starts and ends else data.held_span(instrument)
+            if held is None:
+                raise DataError(f"No bars are held for {instrument}. Give --from and --to, and they are fetched.")
+            span = Span(entry.window.start_ms if starts else held.start_ms, entry.window.end_ms if ends else held.end_ms)
+            if starts or ends:
+                fetched[instrument] = _hull(span, fetched.get(instrument, span))
+            span = Span(_warmup_from(entry, config.settings) if starts else span.start_ms, span.end_ms)
+            wanted[instrument] = _hull(span, wanted.get(instrument, span))
+    data.load(wanted, {instrument: span for instrument, span in fetched.items() if span.start_ms < span.end_ms})
+
+    assumptions = []
+    for entry in entries:
+        span = Span(_warmup_from(entry, config.settings), entry.window.end_ms)
+        for instrument in (*entry.instruments, *entry.others.values()):
+            entry.histories[instrument] = data.feeds[instrument].history(span, config.settings.orderflow)
+        empty = [one for one in entry.instruments if not _traded_span(entry, one)]
+        entry.instruments = [one for one in entry.instruments if one not in empty]
+        assumptions += [f"{entry.name} was not run on {one}, which has no bars in its dates." for one in empty]
+    spans = [span for entry in entries for one in entry.instruments if (span := _traded_span(entry, one))]
+    if not spans:
+        raise _no_bars(next(iter(wanted)), entries[0].window, data)
+    entries = [entry for entry in entries if entry.instruments]
+    feeds = {one: data.feeds[one] for entry in entries for one in (*entry.instruments, *entry.others.values())}
+    return Plan(config, data, entries, _hull(*spans), feeds, assumptions)
+
+
+def _entries(config: RunConfig, data: MarketData) -> Iterator[Entry]:
+    taken: Counter[tuple[str, Instrument]] = Counter()
+    for strategy_config in config.strategies:
+        program = load_program(strategy_config.strategy)
+        params = program.typed_params(strategy_config.params)
+        instruments = data.instruments(strategy_config.symbols, strategy_config.exchange)
+        name = strategy_config.name or program.name
+        taken.update((name, instrument) for instrument in instruments)
+        if (repeats := max(taken[name, instrument] for instrument in instruments)) > 1:
+            name = f"{name} {repeats}"
+        timeframe_ms = parse_timeframe(strategy_config.timeframe)
+        entry = Entry(strategy_config, program, name, params, timeframe_ms, 0, instruments, {})
+        if program.sql:
+            entry.warmup_bars = program.sql.warmup_bars(params)
+        else:
+            [strategy] = replace(entry, instruments=instruments[:1]).new_strategies()
+            with blaming_strategy(None):
+                entry.warmup_bars, other_symbols = strategy.warmup_bars, strategy.other_symbols
+            if not isinstance(entry.warmup_bars, int) or entry.warmup_bars < 0:
+                raise InputError(f"{name}'s warmup_bars must be a whole number, 0 or more, not {entry.warmup_bars!r}.")
+            for symbol in [other_symbols] if isinstance(other_symbols, str) else other_symbols:
+                entry.others[symbol] = data.instruments([symbol], instruments[0].exchange)[0]
+        yield entry
+
+
+def _given(*times_ms: int | None) -> list[int]:
+    return [time_ms for time_ms in times_ms if time_ms is not None]
+
+
+def _hull(*spans: Span) -> Span:
+    return Span(min(span.start_ms for span in spans), max(span.end_ms for span in spans))
+
+
+def _warmup_from(entry: Entry, settings: Settings) -> int:
+    warmup_ms = max(entry.warmup_bars * entry.timeframe_ms, round(settings.warmup_days * DAY_MS))
+    first_ms = bucket_start(entry.window.start_ms - warmup_ms, entry.timeframe_ms)
+    return max(bucket_start(first_ms, MINUTE_MS), 0)
+
+
+def _traded_span(entry: Entry, instrument: Instrument) -> Span | None:
+    time_ms = entry.histories[instrument].minutes.time_ms
+    first = int(time_ms.searchsorted(entry.window.start_ms))
+    return Span(int(time_ms[first]), int(time_ms[-1]) + MINUTE_MS) if first < len(time_ms) else None
+
+
+def _no_bars(instrument: Instrument, window: Span, data: MarketData) -> DataError:
+    asked = "".join(
+        f" {word} {format_time(time_ms)}"
+        for word, time_ms in (("from", window.start_ms), ("before", window.end_ms))
+        if 0 < time_ms < ALL_TIME.end_ms
+    )
+    held = data.held_span(instrument)
+    hint = f"What is held runs from {held.describe_days()}." if held else "Nothing is held for it."
+    return DataError(f"{instrument} has no bars{asked}. {hint}")

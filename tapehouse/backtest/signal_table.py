@@ -1,0 +1,61 @@
+"""From a strategy's Signals to the requests that the kernel reads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tapehouse.backtest.exchange.state import REQUEST, Action
+from tapehouse.backtest.order_manager import Link
+from tapehouse.backtest.own_features import NO_TAG
+from tapehouse.core.errors import StrategyError
+from tapehouse.core.ledger import Records
+from tapehouse.core.market import Bools, Ints
+from tapehouse.core.times import format_time
+from tapehouse.trading.orders import EXIT_NAMES, Order
+from tapehouse.trading.signals import FEATURE_PREFIX, ORDER_COLUMNS, Signals, check_column
+
+_MAY_BE_ZERO = ("weight", "stale_profit_pct")
+
+
+def to_requests(signals: Signals, decision_ms: Ints, leg: int, link: Link) -> Records:
+    """`decision_ms` has one time a signal."""
+    requests = np.zeros(len(signals), REQUEST)
+    requests["action"], requests["leg"], requests["tag"] = Action.SIGNAL, leg, NO_TAG
+    requests["time_ms"], requests["side"] = decision_ms, signals.side
+    for name, value in link.exit_plan.items():
+        requests["exits"][name] = value
+
+    def refuse(is_bad: Bools, problem: str) -> None:
+        if is_bad.any():
+            raise StrategyError(f"The signal decided at {format_time(decision_ms[is_bad.argmax()])} {problem}.")
+
+    for name, values in signals.columns.items():
+        check_column(name)
+        if name.startswith(FEATURE_PREFIX):
+            continue
+        is_set = (values == values) & ((signals.side != 0) | (name in ("weight", "limit_price")))
+        is_valid = np.isfinite(values) & ((values > 0) | (name in _MAY_BE_ZERO))
+        refuse(is_set & ~is_valid, f"has a {name} that is not a number above 0")
+        np.copyto(_field(requests, name), values, where=is_set)
+        if name == "weight":
+            requests["action"][is_set] = Action.REBALANCE
+    refuse((requests["zone_low"] > 0) != (requests["zone_high"] > 0), "has only one of zone_low and zone_high")
+    refuse(requests["zone_low"] > requests["zone_high"], "has a zone_low above its zone_high")
+
+    if features := {name: values for name, values in signals.columns.items() if name.startswith(FEATURE_PREFIX)}:
+        requests["tag"] = link.own_features.add_table(features, len(signals)) + np.arange(len(signals))
+    return requests
+
+
+def to_order(request: Any, link: Link) -> Order:
+    """The same signal as a Python strategy would send it."""
+    terms: dict[str, Any] = {name: float(_field(request, name)) for name in ORDER_COLUMNS if _field(request, name)}
+    if features := link.own_features.row(int(request["tag"])):
+        terms["features"] = features
+    return Order(int(request["side"]), terms, is_signal=True)
+
+
+def _field(requests: Any, name: str) -> Any:
+    return requests["exits"][name] if name in EXIT_NAMES else requests[name]

@@ -1,0 +1,311 @@
+"""One run: strategies seated at the simulated exchange, and the bar loop that calls them."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tapehouse.backtest.account import leverage_of, terms_of, wallet_currency
+from tapehouse.backtest.exchange.driver import LegTerms, SimulatedExchange
+from tapehouse.backtest.exchange.state import NEVER, Action, Stop
+from tapehouse.backtest.gatekeeper import Gatekeeper
+from tapehouse.backtest.lookahead import check_indicator, check_signals
+from tapehouse.backtest.order_manager import Link, MockOrderManager
+from tapehouse.backtest.plan import Entry, Plan
+from tapehouse.backtest.programs import blaming_strategy
+from tapehouse.backtest.schedule import Call, Calls, merged
+from tapehouse.backtest.signal_table import to_order, to_requests
+from tapehouse.core.errors import DataError, StrategyError
+from tapehouse.core.instrument import Instrument
+from tapehouse.core.ledger import ExitReason, Records
+from tapehouse.core.market import Bars
+from tapehouse.core.times import DAY_MS, MINUTE_MS, bucket_start
+from tapehouse.trading.desk import Desk, Seat
+from tapehouse.trading.history import History
+from tapehouse.trading.resample import MAX_PADDED_MINUTES
+from tapehouse.trading.signals import Signals
+from tapehouse.trading.strategy import Strategy
+from tapehouse.trading.views import Bar, Clock, Cursor, Trade
+from tapehouse.warehouse.spans import Span
+
+_HAS_NEWS, _ENDED = Stop.HAS_NEWS.value, Stop.ENDED.value
+_MOST_NEWS = 200_000
+
+
+@dataclass
+class RunLeg:
+    """One strategy on one instrument. `strategy` is None for SQL, and for the desk of another symbol."""
+
+    entry: Entry
+    history: History
+    strategy: Strategy | None
+    is_own: bool
+    rows: range
+    """The bars at whose close it may decide."""
+    window: Span
+
+    @property
+    def bars(self) -> Bars:
+        return self.history.bars(self.entry.timeframe_ms)
+
+
+class Simulation:
+    """With `check` off, look-ahead is not looked for: that is for code which has already passed."""
+
+    def __init__(self, plan: Plan, *, check: bool = True) -> None:
+        self.plan, self._check = plan, check
+        settings = plan.settings
+        self.markets = {listed: terms_of(feed, settings, plan.span) for listed, feed in plan.feeds.items()}
+        instruments = [terms.instrument for terms in self.markets.values()]
+        self.currency = wallet_currency(instruments)
+        self.legs = [leg for entry in plan.entries for leg in self._legs_of(entry)]
+
+        first = self.markets[self.legs[0].history.instrument]
+        balance = settings.balance
+        if first.instrument.market == "inverse":
+            balance /= first.feed.minutes.between(*plan.span).open[0]
+        leverage = leverage_of(instruments, settings)
+        markets = list(self.markets.values())
+        self.exchange = SimulatedExchange(markets, list(self._leg_terms()), settings, plan.span, balance, leverage)
+        self.clock = Clock(plan.span.start_ms)
+        self.link = Link(self.exchange, self.clock, settings.exit_terms())
+        for leg in self.legs:
+            MockOrderManager(self.link, self.markets[leg.history.instrument].instrument)
+        self.notes: list[str] = []
+        self.gate: Any = None
+        self.gatekeeper: Gatekeeper | None = None
+        self.schedules: list[Calls] = []
+        self._trade_calls: dict[int, list[tuple[Callable[[Trade], None], int]]] = {}
+
+    def _legs_of(self, entry: Entry) -> Iterator[RunLeg]:
+        strategies, span = entry.new_strategies(), self.plan.span
+        for index, instrument in enumerate(entry.instruments):
+            history = entry.histories[instrument]
+            window = entry.window.clipped(span)
+            time_ms, timeframe_ms = history.bars(entry.timeframe_ms).time_ms, entry.timeframe_ms
+            warm_ms = int(history.minutes.time_ms[0]) + round(self.plan.settings.warmup_days * DAY_MS)
+            first = int(time_ms.searchsorted(max(window.start_ms, warm_ms) - timeframe_ms, "right"))
+            last_ms = int(history.minutes.time_ms[-1]) + MINUTE_MS
+            end = int(time_ms.searchsorted(min(window.end_ms, last_ms) - timeframe_ms, "right"))
+            rows = range(min(max(first, entry.warmup_bars), end), end)
+            own = RunLeg(entry, history, strategies[index] if strategies else None, True, rows, window)
+            yield own
+            for other in entry.others.values():
+                if other != instrument:
+                    yield replace(own, history=entry.histories[other], strategy=None, is_own=False)
+
+    def _leg_terms(self) -> Iterator[LegTerms]:
+        settings, span = self.plan.settings, self.plan.span
+        share = settings.size_pct / 100 / sum(leg.is_own for leg in self.legs)
+        market_of = {instrument: index for index, instrument in enumerate(self.markets)}
+        first_legs: dict[Instrument, int] = {}
+        for index, leg in enumerate(self.legs):
+            listed, sides, time_ms = leg.history.instrument, leg.entry.config.sides, leg.history.minutes.time_ms
+            last_ms = int(time_ms[-1]) + MINUTE_MS if len(time_ms) else span.start_ms
+            end_ms, reason = leg.window.end_ms, ExitReason.END_OF_WINDOW
+            if last_ms < end_ms - MAX_PADDED_MINUTES * MINUTE_MS:
+                end_ms, reason = last_ms, ExitReason.DELISTED
+            yield LegTerms(
+                market_of[listed],
+                first_legs.setdefault(listed, index) if settings.netting == "account" else index,
+                share,
+                Span(leg.window.start_ms, end_ms if end_ms < span.end_ms else NEVER),
+                reason,
+                may_buy=sides != "short",
+                may_sell=sides != "long" and self.markets[listed].instrument.market != "spot",
+            )
+
+    def run(self) -> None:
+        self.start()
+        self.play(self.plan.span.start_ms, self.plan.span.end_ms)
+        self.stop()
+
+    def start(self) -> None:
+        """Seat the strategies, and work out all that can be decided ahead."""
+        if self.plan.settings.has_gate:
+            self._open_gate()
+        with blaming_strategy(None):
+            for index, leg in enumerate(self.legs):
+                if leg.strategy is not None:
+                    self._seat(index, leg, leg.strategy)
+            tables = list(self._signal_tables())
+        if self.gatekeeper:
+            tables = [self._send_from_python(*table) for table in tables]
+        requests = [requests for _, requests in tables if len(requests)]
+        if len(requests) > 1:
+            together = np.concatenate(requests, dtype=requests[0].dtype)
+            requests = [together[np.argsort(together["time_ms"], kind="stable")]]
+        if requests:
+            self.exchange.set_signals(requests[0])
+
+    def _open_gate(self) -> None:
+        from tapehouse.backtest.gates import GateLeg, build_gate
+
+        legs = [
+            GateLeg(leg.entry.name, leg.history, manager.market.is_inverse, leg.strategy)
+            for leg, manager in zip(self.legs, self.link.managers, strict=True)
+        ]
+        self.gate = build_gate(self.plan.settings, legs, self.plan.span.start_ms, self.plan.data.warehouse)
+        if self.gate is not None:
+            self.gatekeeper = Gatekeeper(self.gate, self.link)
+            self.link.review = self.gatekeeper.review
+
+    def _seat(self, index: int, leg: RunLeg, strategy: Strategy) -> None:
+        entry, rules, cursors = leg.entry, self.exchange.state.rules, list[Cursor]()
+        strategy._desks, strategy._notes = {}, self.notes
+        others = [symbol for symbol, other in entry.others.items() if other != leg.history.instrument]
+        desks: list[tuple[str, Desk]] = [(leg.history.instrument.symbol, strategy), *((one, Desk()) for one in others)]
+        for offset, (symbol, desk) in enumerate(desks):
+            manager, history = self.link.managers[index + offset], self.legs[index + offset].history
+            if history.tape is None and (entry.timeframe_ms % MINUTE_MS or strategy.overrides("on_trade")):
+                raise DataError(f"{entry.name} acts inside minutes, but only bars are held for {history.instrument}.")
+            seat = Seat(history, entry.timeframe_ms, self.clock, check_indicator if self._check else None, cursors)
+            desk._sit(seat, manager, manager.instrument)
+            strategy._desks[symbol] = desk
+            if strategy.overrides("on_fill"):
+                manager.on_fill, rules.reports_news = _following(cursors, strategy.on_fill), True
+            if strategy.overrides("on_order"):
+                manager.on_order, rules.reports_news = _following(cursors, strategy.on_order), True
+        strategy.on_start()
+
+        own, timeframe_ms = strategy._seat.cursor(entry.timeframe_ms), entry.timeframe_ms
+        first_ms = int(leg.bars.time_ms[leg.rows.start]) if leg.rows else NEVER
+        if strategy.overrides("on_bar"):
+            self.schedules.append(Calls(Call(strategy.on_bar, own, cursors), leg.rows))
+        if strategy.overrides("scan"):
+            close_ms = leg.bars.time_ms[leg.rows.start : leg.rows.stop] + timeframe_ms
+            if strategy.scan_interval_candles < 1:
+                raise StrategyError(f"{entry.name}'s scan_interval_candles must be 1 or more.")
+            is_due = bucket_start(close_ms, strategy.scan_interval_candles * timeframe_ms) == close_ms
+            self.schedules.append(Calls(Call(lambda _: strategy.scan(), own, cursors), np.flatnonzero(is_due) + leg.rows.start))
+        if not leg.rows and len(leg.bars) > entry.warmup_bars:
+            first_ms = int(leg.bars.time_ms[entry.warmup_bars])
+        first_ms = max(first_ms, leg.window.start_ms)
+        if strategy.overrides("on_minute"):
+            minutes = strategy._seat.cursor(MINUTE_MS)
+            rows = range(*leg.history.minutes.time_ms.searchsorted([first_ms, leg.window.end_ms]))
+            self.schedules.append(Calls(Call(strategy.on_minute, minutes, cursors), rows))
+        if strategy.overrides("on_trade"):
+            self.link.managers[index].market.reports_trades = True
+            calls = self._trade_calls.setdefault(self.exchange.state.legs[index].market, [])
+            calls.append((_following(cursors, strategy.on_trade), first_ms))
+        rules.walks_every_minute |= bool(timeframe_ms % MINUTE_MS) or strategy.overrides("on_trade")
+
+    def _signal_tables(self) -> Iterator[tuple[int, Records]]:
+        """Each leg's requests."""
+        for entry in self.plan.entries:
+            legs = {index: leg for index, leg in enumerate(self.legs) if leg.entry is entry and leg.is_own}
+            tables: list[Signals | None]
+            if sql := entry.program.sql:
+                histories, warehouse = [leg.history for leg in legs.values()], self.plan.data.warehouse
+                tables = list(sql.signals(entry.params, histories, entry.timeframe_ms, warehouse, check=self._check))
+            else:
+                tables = [self._vectorised(leg) for leg in legs.values()]
+            for (index, leg), signals in zip(legs.items(), tables, strict=True):
+                if signals is not None:
+                    signals = signals[slice(*signals.bar.searchsorted([leg.rows.start, leg.rows.stop]))]
+                    decision_ms = leg.bars.time_ms[signals.bar] + entry.timeframe_ms
+                    self.exchange.state.rules.walks_every_minute |= bool(entry.timeframe_ms % MINUTE_MS)
+                    yield index, to_requests(signals, decision_ms, index, self.link)
+
+    def _vectorised(self, leg: RunLeg) -> Signals | None:
+        strategy = leg.strategy
+        if strategy is None or not strategy.overrides("signals"):
+            return None
+
+        def decide(bars: Bars) -> Signals:
+            signals = strategy.signals(bars)
+            if not isinstance(signals, Signals):
+                raise StrategyError(f"{leg.entry.name}.signals must return Signals, such as Signals.where(long=…).")
+            if len(signals) and (signals.bar[0] < 0 or signals.bar[-1] >= len(bars) or (np.diff(signals.bar) < 0).any()):
+                raise StrategyError(f"{leg.entry.name}.signals must give ascending bars, from 0 to {len(bars) - 1}.")
+            return signals
+
+        signals = decide(leg.bars)
+        if self._check:
+            check_signals(decide, leg.bars, signals)
+        return signals
+
+    def _send_from_python(self, index: int, requests: Records) -> tuple[int, Records]:
+        """The gate has to see each entry at its own time. Returns what the kernel can still read by itself."""
+        leg, manager, is_entry = self.legs[index], self.link.managers[index], requests["action"] == Action.SIGNAL
+        waiting = deque(requests[is_entry])
+        rows = leg.bars.time_ms.searchsorted(requests["time_ms"][is_entry] - leg.entry.timeframe_ms)
+        cursor = Cursor(leg.bars, leg.entry.timeframe_ms, self.clock)
+        call = Call(lambda _: manager.submit(to_order(waiting.popleft(), self.link)), cursor, [cursor])
+        self.schedules.append(Calls(call, rows))
+        return index, requests[~is_entry]
+
+    def play(self, after_ms: int, until_ms: int) -> None:
+        """The bar loop. It enters the kernel only where something may have filled."""
+        x, clock, news = self.exchange.state, self.clock, self.link.news
+        with blaming_strategy(clock):
+            for chunk in merged(self.schedules, after_ms + 1, until_ms):
+                for now_ms, (function, cursor, cursors), row in chunk:
+                    if now_ms > x.quiet_until_ms and not self._advance(now_ms):
+                        return
+                    clock.now_ms = now_ms
+                    if len(cursors) > 1:
+                        for follower in cursors:
+                            if follower is not cursor:
+                                follower.follow_clock()
+                    cursor.count = row + 1
+                    function(Bar(cursor.columns, row))
+                    if news:
+                        self._tell_news()
+            self._advance(until_ms)
+
+    def _advance(self, until_ms: int) -> bool:
+        """False once the run has ended."""
+        exchange, link = self.exchange, self.link
+        while True:
+            stop = exchange.advance(until_ms)
+            link.read_news()
+            if stop == _HAS_NEWS or link.news:
+                self.clock.now_ms, subject = exchange.state.now_ms, exchange.state.subject
+                trade = self._last_trade(subject) if subject >= 0 else None
+                self._tell_news()
+                for call, first_ms in self._trade_calls.get(subject, ()):
+                    if trade and trade.time_ms >= first_ms:
+                        call(trade)
+                        self._tell_news()
+            if stop != _HAS_NEWS:
+                return stop != _ENDED
+
+    def _last_trade(self, market: int) -> Trade:
+        tape, row = self.exchange.readers[market].batch, self.exchange.state.markets[market].minute.cursor - 1
+        return Trade(tape.time_ms.item(row), tape.price.item(row), tape.quantity.item(row), tape.is_buyer_maker.item(row))
+
+    def _tell_news(self) -> None:
+        news = self.link.news
+        for told, (call, item) in enumerate(news):  # a call may add to the list
+            if told > _MOST_NEWS:
+                raise StrategyError("on_fill or on_order keeps placing orders that end at once, so time cannot go on.")
+            call(item)
+        news.clear()
+
+    def stop(self) -> None:
+        self.exchange.finish()
+        self.clock.now_ms = self.exchange.state.now_ms
+        with blaming_strategy(self.clock):
+            if self.link.open_orders or self.exchange.state.rules.reports_news or self.schedules:
+                self.link.read_news()
+                self._tell_news()
+            for leg in self.legs:
+                if leg.strategy is not None:
+                    leg.strategy.on_stop()
+
+
+def _following(cursors: list[Cursor], function: Callable[[Any], None]) -> Callable[[Any], None]:
+    """For a call that comes between bars: the strategy's views are first brought up to the clock."""
+
+    def call(item: Any) -> None:
+        for cursor in cursors:
+            cursor.follow_clock()
+        function(item)
+
+    return call

@@ -1,0 +1,31 @@
+"""The same strategy as sma_cross.sql, and it makes the same trades."""
+
+from tapehouse.core.market import Bars, Ints
+from tapehouse.trading.indicators import crossings, sma
+from tapehouse.trading.strategy import Strategy
+from tapehouse.trading.views import Bar
+
+
+class SmaCross(Strategy):
+    """Reverse whenever the fast average crosses the slow one."""
+
+    fast: int = 60
+    slow: int = 240
+    stop_pct: float = 0.5
+    target_pct: float = 1.0
+
+    @property
+    def warmup_bars(self) -> int:
+        return max(self.fast, self.slow)
+
+    def on_start(self) -> None:
+        self.cross = self.indicator(self.cross_direction)
+
+    def cross_direction(self, bars: Bars) -> Ints:
+        up, down = crossings(sma(bars.close, self.fast), sma(bars.close, self.slow))
+        return up.astype(int) - down
+
+    def on_bar(self, bar: Bar) -> None:
+        if cross := self.cross[-1]:
+            enter = self.go_long if cross > 0 else self.go_short
+            enter(stop_pct=self.stop_pct, target_pct=self.target_pct)

@@ -1,0 +1,122 @@
+"""One instrument as a strategy sees and trades it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, TypeAlias, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tapehouse.core.errors import InputError
+from tapehouse.core.instrument import Instrument
+from tapehouse.core.market import Bars
+from tapehouse.core.times import MINUTE_MS, bucket_start, parse_timeframe, to_datetime
+from tapehouse.trading.history import History
+from tapehouse.trading.orderflow_settings import Regime
+from tapehouse.trading.orders import EntryOptions, Order, OrderManager, OrderOptions, Position, checked_terms
+from tapehouse.trading.resample import resample
+from tapehouse.trading.views import Bar, Clock, ClosedBars, Columns, Cursor, Indicator, Orderflow
+
+IndicatorCheck: TypeAlias = Callable[[Callable[[Bars], NDArray[Any]], Bars, NDArray[Any], str], None]
+
+
+@dataclass
+class Seat:
+    """What an engine gives a desk."""
+
+    history: History
+    timeframe_ms: int
+    clock: Clock
+    check_indicator: IndicatorCheck | None
+    cursors: list[Cursor]
+    """All of the strategy's, across its desks: the engine brings them up to the clock before each call."""
+    _by_timeframe: dict[int, Cursor] = field(default_factory=dict)
+
+    def cursor(self, timeframe_ms: int) -> Cursor:
+        if timeframe_ms not in self._by_timeframe:
+            cursor = self._by_timeframe[timeframe_ms] = Cursor(self.history.bars(timeframe_ms), timeframe_ms, self.clock)
+            cursor.follow_clock()
+            self.cursors.append(cursor)
+        return self._by_timeframe[timeframe_ms]
+
+
+class Desk:
+    """A Strategy is the desk of its own symbol, and reaches the desks of others through `desk`."""
+
+    instrument: Instrument
+    orders: OrderManager
+    bars: ClosedBars
+    """Of the strategy's own timeframe."""
+
+    def _sit(self, seat: Seat, orders: OrderManager, instrument: Instrument) -> None:
+        self._seat, self.orders, self.instrument = seat, orders, instrument
+        self.bars = ClosedBars(seat.cursor(seat.timeframe_ms))
+
+    @property
+    def now_ms(self) -> int:
+        return self._seat.clock.now_ms
+
+    @property
+    def now(self) -> datetime:
+        """The simulated time. In `on_bar` it is the bar's close."""
+        return to_datetime(self.now_ms)
+
+    @property
+    def position(self) -> Position:
+        return self.orders.position
+
+    @property
+    def equity(self) -> float:
+        return self.orders.equity
+
+    @property
+    def orderflow(self) -> Orderflow:
+        return Orderflow(self._seat.history.features(MINUTE_MS), self._seat.cursor(MINUTE_MS))
+
+    @property
+    def regime(self) -> Regime:
+        count = self._seat.cursor(MINUTE_MS).count
+        return Regime(self._seat.history.features(MINUTE_MS)["regime"][count - 1]) if count else Regime.UNKNOWN
+
+    def bars_of(self, timeframe: str) -> ClosedBars:
+        return ClosedBars(self._seat.cursor(parse_timeframe(timeframe)))
+
+    def forming(self, timeframe: str | None = None) -> Bar | None:
+        """The candle that has not closed yet, from the minutes that have. None until its first minute closes."""
+        timeframe_ms = parse_timeframe(timeframe) if timeframe else self._seat.timeframe_ms
+        last_open_ms = self.now_ms - MINUTE_MS
+        minutes = self._seat.history.minutes.between(bucket_start(self.now_ms, timeframe_ms), last_open_ms + 1)
+        return Bar(Columns(resample(minutes, timeframe_ms)), 0) if len(minutes) else None
+
+    def indicator(self, compute: Callable[[Bars], ArrayLike], timeframe: str | None = None) -> Indicator:
+        """Compute one value a bar over the whole run at once, and read it bar by bar. Look-ahead is refused."""
+        seat = self._seat
+        cursor = seat.cursor(parse_timeframe(timeframe) if timeframe else seat.timeframe_ms)
+        bars, name = cursor.columns.bars, f"the indicator {getattr(compute, '__name__', '')}".replace(" <lambda>", "")
+        values = np.asarray(compute(bars))
+        if values.shape[-1:] != (len(bars),):
+            raise InputError(f"An indicator must give one value for each of the {len(bars)} bars, not {values.shape}.")
+        if seat.check_indicator:
+            seat.check_indicator(lambda cut: np.asarray(compute(cut)), bars, values, name)
+        return Indicator(values, cursor)
+
+    def buy(self, quantity: float | None = None, **options: Unpack[OrderOptions]) -> Order:
+        """Buy `quantity` of base coin. Without one, close any short and buy the run's `size_pct` of equity."""
+        return self.orders.submit(Order(1, checked_terms({"quantity": quantity, **options})))
+
+    def sell(self, quantity: float | None = None, **options: Unpack[OrderOptions]) -> Order:
+        return self.orders.submit(Order(-1, checked_terms({"quantity": quantity, **options})))
+
+    def go_long(self, quantity: float | None = None, **options: Unpack[EntryOptions]) -> Order:
+        """Hold a long of `quantity`, as a `long` row of a SQL strategy does."""
+        return self.orders.submit(Order(1, checked_terms({"quantity": quantity, **options}), is_signal=True))
+
+    def go_short(self, quantity: float | None = None, **options: Unpack[EntryOptions]) -> Order:
+        return self.orders.submit(Order(-1, checked_terms({"quantity": quantity, **options}), is_signal=True))
+
+    def close_position(self, *, limit_price: float | None = None) -> Order:
+        """Cancel unfilled entries and close all that is held, as a `flat` row does."""
+        return self.orders.submit(Order(0, checked_terms({"limit_price": limit_price}), is_signal=True))
