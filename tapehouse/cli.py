@@ -45,7 +45,7 @@ COMMANDS = {
         "stress": ("research.commands:stress", "Rerun under worse costs and fills."),
         "signals": ("research.signals.commands:signals", "Replay outside calls and fit their exits."),
         "features": ("analytics.learning.commands:features", "Store order-flow features in a table."),
-        "study": ("analytics.learning.commands:study", "Measure forward returns by a feature's quantile."),
+        "study": ("research.study.commands:study", "Measure forward returns by a feature's quantile."),
         "journal": ("analytics.learning.commands:journal", "Export the trade journal."),
         "train": ("analytics.learning.commands:train", "Fit a win/loss classifier to the journal."),
     },

@@ -51,7 +51,9 @@ def terms_of(feed: Feed, settings: Settings, span: Span) -> Terms:
 def _funding(feed: Feed, instrument: Instrument, settings: Settings, span: Span) -> tuple[Readings, bool]:
     """The recorded settlements, and flat ones wherever none are recorded."""
     time_ms, rates, flat_spans = [np.empty(0, np.int64)], [np.empty(0)], []
-    may_be_funded = instrument.is_perpetual or (instrument.market != "spot" and instrument.exchange not in EXCHANGE_NAMES)
+    may_be_funded = instrument.is_perpetual or (
+        instrument.market != "spot" and instrument.exchange not in EXCHANGE_NAMES
+    )
     if may_be_funded and settings.funding_rate is not None:
         flat_spans = [span]
     elif may_be_funded:

@@ -172,7 +172,10 @@ class MarketData:
             return self._held[instrument]
 
     def load(self, wanted: dict[Instrument, Span], fetched: dict[Instrument, Span]) -> None:
-        """Hold each instrument over its span of `wanted`, after downloading what is missing of `fetched`."""
+        """Hold each instrument over its span of `wanted`, after downloading what is missing of `fetched`.
+
+        A download may bring an instrument's rules with it. Its feed is then held under the new Instrument.
+        """
         if self._is_given or self.warehouse is None:
             return
         with self._lock:
@@ -201,10 +204,11 @@ class MarketData:
         }
         is_large = sum(span.end_ms - span.start_ms for span in spans.values()) > _EAGER_MINUTES * MINUTE_MS
         with warehouse.connect():
+            self._found.clear()
             for instrument, span in spans.items():
-                feed = _read_feed(warehouse, instrument, span, is_large)
+                [current] = self.instruments([instrument.symbol], instrument.exchange)
+                feed = self.feeds[current] = _read_feed(warehouse, current, span, is_large)
                 feed.unpublished_days = unpublished.get(instrument, ())
-                self.feeds[instrument] = feed
 
 
 def _read_feed(warehouse: Warehouse, instrument: Instrument, span: Span, is_large: bool) -> Feed:

@@ -45,7 +45,9 @@ class _Frame:
         name = next((name for name in _TIME_NAMES if name in self._names), "")
         times = self._frame[self._names[name]] if name else getattr(self._frame, "index", None)
         if not name and getattr(getattr(times, "dtype", None), "kind", "") != "M":
-            raise InputError(f"{self._kind}= needs a datetime index, or a column named one of {', '.join(_TIME_NAMES)}.")
+            raise InputError(
+                f"{self._kind}= needs a datetime index, or a column named one of {', '.join(_TIME_NAMES)}."
+            )
         values = np.asarray(getattr(times, "values", times))  # pandas gives zoned times in UTC this way
         if values.dtype.kind in "OU":
             import pandas as pd
@@ -108,7 +110,9 @@ def _are_sound(time_ms: Ints, open: Floats, high: Floats, low: Floats, close: Fl
     faults, later, irregular = 0, time_ms[1:], 0
     for row in range(len(low)):
         is_ordered = (low[row] <= open[row]) & (low[row] <= close[row]) & (open[row] <= high[row])
-        faults += (not is_ordered & (close[row] <= high[row]) & (low[row] > 0) & (high[row] < np.inf)) | (volume[row] < 0)
+        faults += (not is_ordered & (close[row] <= high[row]) & (low[row] > 0) & (high[row] < np.inf)) | (
+            volume[row] < 0
+        )
     for row in range(len(later)):
         irregular += later[row] - time_ms[row] != MINUTE_MS
     for row in range(len(time_ms) if irregular else min(len(time_ms), 1)):
@@ -144,7 +148,9 @@ def to_tape(source: Any) -> Tape:
         tape = tape[np.lexsort((ids, tape.time_ms))]
         is_bad = ~((tape.price > 0) & (tape.quantity >= 0) & (tape.price + tape.quantity < np.inf))
         if is_bad.any():
-            raise InputError(f"In trades=, the trade of {format_time(tape.time_ms[is_bad.argmax()])} has no price or size.")
+            raise InputError(
+                f"In trades=, the trade of {format_time(tape.time_ms[is_bad.argmax()])} has no price or size."
+            )
     return tape
 
 

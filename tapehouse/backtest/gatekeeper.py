@@ -74,7 +74,9 @@ class Gatekeeper:
                 continue
             coin_notional = 1.0 if manager.market.is_inverse else manager.market.price
             unsized = x.equity * x.legs[manager.leg].share
-            self.open_notional += (waiting.quantity - waiting.filled_quantity) * coin_notional if waiting.quantity else unsized
+            self.open_notional += (
+                (waiting.quantity - waiting.filled_quantity) * coin_notional if waiting.quantity else unsized
+            )
             if x.rules.overlaps or (manager.position.is_flat and manager.owner is not asking.owner):
                 opening.add(waiting.id if x.rules.overlaps else manager.owner.leg)
         self.open_trades += len(opening)

@@ -78,7 +78,9 @@ class Link:
                 order.filled_quantity += quantity
             if manager.on_fill:
                 exit_reason = ExitReason(reason).name.lower() if reason >= 0 else None
-                fill = Fill(manager.instrument.symbol, order_id, time_ms, side, price, quantity, fee, is_maker, exit_reason)
+                fill = Fill(
+                    manager.instrument.symbol, order_id, time_ms, side, price, quantity, fee, is_maker, exit_reason
+                )
                 self.news.append((manager.on_fill, fill))
 
 

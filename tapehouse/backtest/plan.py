@@ -80,12 +80,16 @@ def make_plan(config: RunConfig, data: MarketData) -> Plan:
             held = entry.window if starts and ends else data.held_span(instrument)
             if held is None:
                 raise DataError(f"No bars are held for {instrument}. Give --from and --to, and they are fetched.")
-            span = Span(entry.window.start_ms if starts else held.start_ms, entry.window.end_ms if ends else held.end_ms)
+            span = Span(
+                entry.window.start_ms if starts else held.start_ms, entry.window.end_ms if ends else held.end_ms
+            )
             if starts or ends:
                 fetched[instrument] = _hull(span, fetched.get(instrument, span))
             span = Span(_warmup_from(entry, config.settings) if starts else span.start_ms, span.end_ms)
             wanted[instrument] = _hull(span, wanted.get(instrument, span))
     data.load(wanted, {instrument: span for instrument, span in fetched.items() if span.start_ms < span.end_ms})
+    if not wanted.keys() <= data.feeds.keys():
+        return make_plan(config, data)  # the download brought an instrument's rules
 
     assumptions = []
     for entry in entries:

@@ -10,7 +10,7 @@ import sys
 import types
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
@@ -45,6 +45,8 @@ class Program:
     file_name: str
     text: str
     code: SqlStrategy | type[Strategy] | Strategy | _ClassInFile
+    path: Path | None = None
+    """Of a user's own file."""
 
     @property
     def sql(self) -> SqlStrategy | None:
@@ -54,7 +56,9 @@ class Program:
     def python(self) -> type[Strategy] | None:
         if isinstance(self.code, _ClassInFile):
             return self.code.load()
-        return type(self.code) if isinstance(self.code, Strategy) else self.code if isinstance(self.code, type) else None
+        return (
+            type(self.code) if isinstance(self.code, Strategy) else self.code if isinstance(self.code, type) else None
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "python"}
@@ -194,9 +198,9 @@ def load_program(source: Source, stored: Mapping[str, str] | None = None) -> Pro
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     if path.suffix.lower() == ".sql":
-        return _sql_program(path, text, str(path))
+        return replace(_sql_program(path, text, str(path)), path=path)
     code = _ClassInFile(path, text, class_name)
-    return Program(code.load().__name__, f"{path}:{class_name}".rstrip(":"), path.name, text, code)
+    return Program(code.load().__name__, f"{path}:{class_name}".rstrip(":"), path.name, text, code, path)
 
 
 _source_of = cache(inspect.getsource)

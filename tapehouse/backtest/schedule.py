@@ -53,6 +53,8 @@ def merged(schedules: Sequence[Calls], start_ms: int, end_ms: int) -> Iterator[I
             continue
         order = np.argsort(times_ms, kind="stable")
         owners = np.repeat(np.arange(len(schedules)), [len(some) for some in rows])[order].tolist()
-        all_rows = np.concatenate([np.arange(some.start, some.stop) if isinstance(some, range) else some for some in rows])
+        all_rows = np.concatenate(
+            [np.arange(some.start, some.stop) if isinstance(some, range) else some for some in rows]
+        )
         calls = [schedules[owner].call for owner in owners]
         yield zip(times_ms[order].tolist(), calls, all_rows[order].tolist(), strict=True)

@@ -181,7 +181,9 @@ class Simulation:
             if strategy.scan_interval_candles < 1:
                 raise StrategyError(f"{entry.name}'s scan_interval_candles must be 1 or more.")
             is_due = bucket_start(close_ms, strategy.scan_interval_candles * timeframe_ms) == close_ms
-            self.schedules.append(Calls(Call(lambda _: strategy.scan(), own, cursors), np.flatnonzero(is_due) + leg.rows.start))
+            self.schedules.append(
+                Calls(Call(lambda _: strategy.scan(), own, cursors), np.flatnonzero(is_due) + leg.rows.start)
+            )
         if not leg.rows and len(leg.bars) > entry.warmup_bars:
             first_ms = int(leg.bars.time_ms[entry.warmup_bars])
         first_ms = max(first_ms, leg.window.start_ms)
@@ -221,7 +223,9 @@ class Simulation:
             signals = strategy.signals(bars)
             if not isinstance(signals, Signals):
                 raise StrategyError(f"{leg.entry.name}.signals must return Signals, such as Signals.where(long=…).")
-            if len(signals) and (signals.bar[0] < 0 or signals.bar[-1] >= len(bars) or (np.diff(signals.bar) < 0).any()):
+            if len(signals) and (
+                signals.bar[0] < 0 or signals.bar[-1] >= len(bars) or (np.diff(signals.bar) < 0).any()
+            ):
                 raise StrategyError(f"{leg.entry.name}.signals must give ascending bars, from 0 to {len(bars) - 1}.")
             return signals
 
@@ -278,7 +282,9 @@ class Simulation:
 
     def _last_trade(self, market: int) -> Trade:
         tape, row = self.exchange.readers[market].batch, self.exchange.state.markets[market].minute.cursor - 1
-        return Trade(tape.time_ms.item(row), tape.price.item(row), tape.quantity.item(row), tape.is_buyer_maker.item(row))
+        return Trade(
+            tape.time_ms.item(row), tape.price.item(row), tape.quantity.item(row), tape.is_buyer_maker.item(row)
+        )
 
     def _tell_news(self) -> None:
         news = self.link.news

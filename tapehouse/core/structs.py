@@ -50,7 +50,9 @@ def _ctype_of(dtype: np.dtype[Any]) -> Any:
     if dtype.subdtype:
         return _ctype_of(dtype.base) * math.prod(dtype.shape)
     if dtype.names:
-        return type("Record", (ctypes.Structure,), {"_fields_": [(name, _ctype_of(dtype[name])) for name in dtype.names]})
+        return type(
+            "Record", (ctypes.Structure,), {"_fields_": [(name, _ctype_of(dtype[name])) for name in dtype.names]}
+        )
     return np.ctypeslib.as_ctypes_type(dtype)
 
 

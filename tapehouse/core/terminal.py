@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import json
 import math
+import os
+import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeAlias
 
 import click
 
 Progress: TypeAlias = Callable[[int, int, str], None]
 """Told how many steps are done, how many there are, and a short remark."""
+
+PROGRESS_FILE = "TAPEHOUSE_PROGRESS_FILE"
+"""The variable by which the workbench has a job write its progress to a file."""
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
@@ -22,10 +29,15 @@ def no_progress(done: int, total: int, remark: str) -> None:
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Progress]:
+    if path := os.environ.get(PROGRESS_FILE):
+        yield _file_progress(Path(path), title)
+        return
+    if not sys.stderr.isatty():
+        yield no_progress
+        return
     from rich import progress
     from rich.console import Console
 
-    console = Console(stderr=True)
     columns = (
         progress.TextColumn(title, markup=False),
         progress.BarColumn(),
@@ -33,9 +45,21 @@ def progress_bar(title: str) -> Iterator[Progress]:
         progress.TimeRemainingColumn(),
         progress.TextColumn("{task.description}", markup=False),
     )
-    with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("", total=None)
         yield lambda done, total, remark: bar.update(task, completed=done, total=total, description=remark)
+
+
+def _file_progress(path: Path, title: str) -> Progress:
+    written_at = -math.inf
+
+    def write(done: int, total: int, remark: str) -> None:
+        nonlocal written_at
+        if done == total or time.monotonic() - written_at > 0.2:
+            written_at = time.monotonic()
+            path.write_text(json.dumps({"title": title, "done": done, "total": total, "remark": remark}), "utf-8")
+
+    return write
 
 
 def jsonable(value: object) -> object:

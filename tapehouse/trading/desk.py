@@ -37,7 +37,9 @@ class Seat:
 
     def cursor(self, timeframe_ms: int) -> Cursor:
         if timeframe_ms not in self._by_timeframe:
-            cursor = self._by_timeframe[timeframe_ms] = Cursor(self.history.bars(timeframe_ms), timeframe_ms, self.clock)
+            cursor = self._by_timeframe[timeframe_ms] = Cursor(
+                self.history.bars(timeframe_ms), timeframe_ms, self.clock
+            )
             cursor.follow_clock()
             self.cursors.append(cursor)
         return self._by_timeframe[timeframe_ms]

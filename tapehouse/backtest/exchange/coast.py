@@ -113,7 +113,11 @@ def coast(x: Exchange, count: int) -> None:
 @subroutine
 def _add_to_block(x: Exchange, market: Market, count: int, is_present: bool) -> None:
     series, first, cost = market.series, market.row, market.cost
-    net, gross, is_inverse = market.long_size - market.short_size, market.long_size + market.short_size, market.is_inverse
+    net, gross, is_inverse = (
+        market.long_size - market.short_size,
+        market.long_size + market.short_size,
+        market.is_inverse,
+    )
     if not is_present:
         value = -1 / market.price if is_inverse else market.price
         for minute in range(count):

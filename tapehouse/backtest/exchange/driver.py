@@ -70,7 +70,9 @@ class SimulatedExchange:
         self.readers = []
         for index, terms in enumerate(markets):
             self._open_market(index, terms, settings, span)
-            self.readers.append(TapeReader(terms.feed.tape if settings.intrabar == "tape" else None, terms.feed.tape_spans))
+            self.readers.append(
+                TapeReader(terms.feed.tape if settings.intrabar == "tape" else None, terms.feed.tape_spans)
+            )
         for leg, given in zip(x.legs, legs, strict=False):
             leg.market, leg.owner, leg.share, leg.end_reason = given.market, given.owner, given.share, given.end_reason
             leg.start_ms, leg.end_ms = given.window

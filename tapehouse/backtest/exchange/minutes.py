@@ -115,7 +115,12 @@ def _enter_zones_by_candle(x: Exchange, market: Market) -> None:
     while slot:
         order = x.orders[slot]
         slot = order.next
-        if order.kind == Kind.ZONE and order.has_arrived and order.zone_low <= minute.high and minute.low <= order.zone_high:
+        if (
+            order.kind == Kind.ZONE
+            and order.has_arrived
+            and order.zone_low <= minute.high
+            and minute.low <= order.zone_high
+        ):
             note_excursions(x, market)
             is_at_close = order.zone_low <= minute.close <= order.zone_high
             middle = min(max((order.zone_low + order.zone_high) / 2, minute.low), minute.high)
@@ -169,7 +174,9 @@ def _close_by_margin(x: Exchange) -> None:
         while slot:
             position = x.positions[slot]
             if rules.cuts_each:
-                equity = wallet + position.side * position.size * (unit_value(market, market.price) - position.entry_value)
+                equity = wallet + position.side * position.size * (
+                    unit_value(market, market.price) - position.entry_value
+                )
             if (equity >= wallet * rules.cut_above or equity <= wallet * rules.cut_below) and market.minute.has_trades:
                 order = closing_order(x, market, slot, ExitReason.CLOSE_BY_MARGIN)
                 order.size = to_step(position.size * rules.cut_share, market.lot_size, 1)

@@ -83,7 +83,10 @@ def _write_row(x: Exchange) -> None:
             row.long_notional += market.long_size * unit_notional
             row.short_notional += market.short_size * unit_notional
             row.maintenance_margin += maintenance(market, market.price)
-    totals.min_equity, totals.max_equity = min(totals.min_equity, row.equity_low), max(totals.max_equity, row.equity_high)
+    totals.min_equity, totals.max_equity = (
+        min(totals.min_equity, row.equity_low),
+        max(totals.max_equity, row.equity_high),
+    )
     totals.max_drawdown_pct = max(totals.max_drawdown_pct, row.drawdown_pct)
     equity_rows(x.rows)[x.row_count] = row
     x.row_count += 1
