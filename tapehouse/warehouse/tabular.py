@@ -8,14 +8,16 @@ table.refuse_first(price <= 0, "price", "is not positive.")
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
 import json
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -33,13 +35,17 @@ from tapehouse.warehouse.cells import CellError, DateOrder, Times
 Spellings: TypeAlias = Mapping[str, Sequence[str]]
 """The columns that a reader knows, each with its other names, best first. Case, spaces and punctuation do not count."""
 
+Headerless: TypeAlias = Sequence[Sequence[str]]
+"""The columns, in order, that a text file without a header may have. The number of values picks among them."""
+
 TIME_NAMES = ("timestamp", "datetime", "time", "ts", "timestamp_ms", "time_ms", "unix", "epoch", "date")
 
 MAX_TABLE_BYTES = 2_000_000_000
+PART_CHARACTERS = 2**24
 _HEAD_LINES = 50
 _SAMPLE_ROWS = 2000
 _SEPARATORS = ",;\t|"
-_HEADING_NOTE = re.compile(r"[(\[].*|[\s_](utc|gmt)\s*([+-].*)?$|^(utc|gmt|local)[\s_]", re.IGNORECASE)
+_HEADING_NOTE = re.compile(r"\(.*|\[\D.*|[\s_](utc|gmt)\s*([+-].*)?$|^(utc|gmt|local)[\s_]", re.IGNORECASE)
 _HEADING_ZONE = re.compile(r"(utc|gmt)(\s*[+-][\d:]+)?", re.IGNORECASE)
 _HEADING_OTHER_ZONE = re.compile(r"(?i:local)|[(\[]([A-Z]{1,4}T|MSK|\w+/\w+_?[a-z]\w+)[)\]]")
 
@@ -65,7 +71,8 @@ class UserTable:
         self.source = source
         self.headings: list[str] = rows.column_names
         self._rows = rows
-        self._lines = lines
+        self.place_name = "row" if lines is None else "line"
+        self.places = np.arange(1, len(rows) + 1) if lines is None else lines
         self._positions = _locate(self.headings, spellings)
         for position in self._positions.values():
             twins = [at for at, heading in enumerate(self.headings) if _key(heading) == _key(self.headings[position])]
@@ -91,7 +98,7 @@ class UserTable:
 
     def place(self, row: int) -> str:
         """`line 12` of a text file, and otherwise `row 11`, counting from 1."""
-        return f"row {row + 1}" if self._lines is None else f"line {self._lines[row]}"
+        return f"{self.place_name} {self.places[row]}"
 
     def error(self, row: int, problem: str) -> InputError:
         return InputError(f"{self.source}, {self.place(row)}: {problem}")
@@ -107,6 +114,23 @@ class UserTable:
         is_garbled = pc.match_substring(values, "\N{REPLACEMENT CHARACTER}").fill_null(False)
         self.refuse_first(is_garbled, name, "is not UTF-8 text. Save the file as CSV UTF-8.")
         return values
+
+    def integers(self, name: str) -> Ints | None:
+        """The column, if every cell of it is a whole number."""
+        values = self._cells(name)
+        try:
+            pc.cast(values[:1], pa.int64())  # a cast that fails on every row is slow
+            return None if values.null_count else pc.cast(values, pa.int64()).to_numpy()
+        except pa.ArrowException:
+            return None
+
+    def choices(self, name: str, meanings: Mapping[str, int]) -> Ints:
+        """What each cell means, in any letter case. An empty cell is looked up as the empty string."""
+        encoded = self.text(name).fill_null("").dictionary_encode()
+        words, codes = [word.lower() for word in encoded.dictionary.to_pylist()], encoded.indices.to_numpy()
+        unknown = [code for code, word in enumerate(words) if word not in meanings]
+        self.refuse_first(np.isin(codes, unknown), name, f"is not one of {', '.join(filter(None, meanings))}.")
+        return np.array([meanings[word] for word in words], np.int64).take(codes)
 
     def numbers(self, name: str, *, may_be_empty: bool = False) -> Floats:
         """Finite numbers, with NaN for empty cells where those are allowed. `5%` reads as 5."""
@@ -151,11 +175,12 @@ class UserTable:
 
     @cached_property
     def _decimal_mark(self) -> str | None:
-        for limit in _SAMPLE_ROWS, None:
-            columns = (self._cells(name, limit) for name in self._positions)
-            if mark := cells.find_decimal_mark(values for values in columns if pa.types.is_string(values.type)):
-                return mark
-        return None
+        texts = [name for name in self._positions if pa.types.is_string(self._cells(name, 0).type)]
+        if mark := cells.find_decimal_mark(self._cells(name, _SAMPLE_ROWS) for name in texts):
+            return mark
+        columns = list(map(self._cells, texts))
+        has_commas = any(pc.match_substring(values, ",").true_count for values in columns)
+        return cells.find_decimal_mark(columns) if has_commas else None
 
     @contextmanager
     def _naming(self, name: str) -> Iterator[None]:
@@ -167,32 +192,70 @@ class UserTable:
             raise self.error(error.row, f"{cell} {error.problem}") from None
 
 
-def read_table(path: Path, spellings: Spellings, *, headerless: Sequence[str] = ()) -> UserTable:
-    """`headerless` names, in order, the columns of a text file that has no header."""
-    if path.stat().st_size > MAX_TABLE_BYTES:
-        raise InputError(f"{path} is larger than {MAX_TABLE_BYTES // 10**9} GB, the limit for a table. Split it.")
+def read_table(path: Path, spellings: Spellings, *, headerless: Headerless = ()) -> UserTable:
+    _check_size(str(path), path.stat().st_size)
     return parse_table(path.read_bytes(), str(path), spellings, headerless=headerless)
 
 
-def parse_table(data: bytes, source: str, spellings: Spellings, *, headerless: Sequence[str] = ()) -> UserTable:
+def parse_table(data: bytes, source: str, spellings: Spellings, *, headerless: Headerless = ()) -> UserTable:
     """`read_table`, for a file's content."""
+    [table] = parse_parts([data], source, spellings, headerless=headerless)
+    return table
+
+
+def parse_parts(
+    chunks: Iterable[bytes], source: str, spellings: Spellings, *, headerless: Headerless = ()
+) -> Iterator[UserTable]:
+    """A table of any length. Long text comes in several parts, each of whole chunks' worth of rows."""
+    chunks = filter(None, chunks)
+    first = next(chunks, b"")
+    chunks = chain([first], chunks)
     try:
-        if data.startswith(b"PAR1"):
+        if first.startswith((b"PAR1", b"ARROW1")):
             from pyarrow import parquet
 
-            return UserTable(parquet.ParquetFile(pa.BufferReader(data)).read(), source, spellings)
-        if data.startswith(b"ARROW1"):
-            return UserTable(pa.ipc.open_file(data).read_all(), source, spellings)
-        if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            data = pa.BufferReader(read_whole(chunks, source))
+            rows = parquet.ParquetFile(data).read() if first.startswith(b"PAR1") else pa.ipc.open_file(data).read_all()
+            yield UserTable(rows, source, spellings)
+        elif first.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             raise InputError(f"{source} is a workbook or an archive, not a table. Save it as CSV.")
-        return _parse_text(decode(data), source, spellings, headerless)
+        else:
+            # Bytes that are no text become U+FFFD, which does harm, and is refused, only in a cell that is read.
+            texts = codecs.iterdecode(chunks, json.detect_encoding(first), errors="replace")
+            yield from _parse_texts(texts, source, spellings, headerless)
     except (pa.ArrowException, OSError, csv.Error) as error:
         raise InputError(f"{source} is damaged: {str(error)[:200]}") from None
 
 
-def decode(data: bytes) -> str:
-    """Bytes that are no text become U+FFFD, which does harm, and is refused, only in a cell that is read."""
-    return data.decode(json.detect_encoding(data), errors="replace")
+def read_whole(chunks: Iterable[bytes], source: str) -> bytes:
+    parts, size = [], 0
+    for chunk in chunks:
+        _check_size(source, size := size + len(chunk))
+        parts.append(chunk)
+    return b"".join(parts)
+
+
+def _check_size(source: str, size: int) -> None:
+    if size > MAX_TABLE_BYTES:
+        raise InputError(f"{source} is past the {MAX_TABLE_BYTES // 10**9} GB that can be read in one piece. Split it.")
+
+
+def _parse_texts(
+    texts: Iterator[str], source: str, spellings: Spellings, headerless: Headerless
+) -> Iterator[UserTable]:
+    layout, pending = None, ""
+    for text in chain(texts, [None]):
+        cut = len(pending)
+        if text is not None:
+            cut = pending.rfind("\n") + 1 if cut >= PART_CHARACTERS else 0
+            if not cut or pending.count('"', 0, cut) % 2:
+                _check_size(source, len(pending))
+                pending += text
+                continue
+        part, pending = pending[:cut], pending[cut:] + (text or "")
+        layout = layout or _find_layout(part, source, spellings, headerless)
+        yield _parse_text(part, layout, source, spellings)
+        layout = layout._replace(lines_before=layout.lines_before + part.count("\n", layout.offset), offset=0)
 
 
 class _Layout(NamedTuple):
@@ -203,7 +266,7 @@ class _Layout(NamedTuple):
     """Of the first row, in characters."""
 
 
-def _find_layout(text: str, source: str, spellings: Spellings, headerless: Sequence[str]) -> _Layout:
+def _find_layout(text: str, source: str, spellings: Spellings, headerless: Headerless) -> _Layout:
     """The header is the early line that, split by one of the separators, names the most known columns."""
     best, most_known, first_row, offset = None, 0, None, 0
     for number, line in enumerate(io.StringIO(text[:65_536], newline="").readlines()[:_HEAD_LINES]):
@@ -211,9 +274,9 @@ def _find_layout(text: str, source: str, spellings: Spellings, headerless: Seque
             values = [value.strip() for value in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
             if (known := len(_locate(values, spellings))) > most_known:
                 best, most_known = _Layout(separator, values, number + 1, offset + len(line)), known
-            is_row = len(values) == len(headerless) > 0 and all(re.match(r"\d", value) for value in values)
-            if is_row and first_row is None:
-                first_row = _Layout(separator, list(headerless), number, offset)
+            for names in headerless:
+                if len(names) == len(values) and all(re.match(r"\d", value) for value in values):
+                    first_row = _Layout(separator, list(names), number, offset)
         offset += len(line)
         if first_row or most_known == len(spellings):
             break
@@ -225,8 +288,7 @@ def _find_layout(text: str, source: str, spellings: Spellings, headerless: Seque
     raise InputError(f"{source} has no header that names columns such as {', '.join(spellings)}: {first_line!r}")
 
 
-def _parse_text(text: str, source: str, spellings: Spellings, headerless: Sequence[str]) -> UserTable:
-    layout = _find_layout(text, source, spellings, headerless)
+def _parse_text(text: str, layout: _Layout, source: str, spellings: Spellings) -> UserTable:
     body, has_quotes = text[layout.offset :], '"' in text
     if has_quotes:
         body = re.sub(f'(?<={re.escape(layout.separator)}) +"', '"', body)

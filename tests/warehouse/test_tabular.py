@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tapehouse.core.errors import InputError
-from tapehouse.warehouse.tabular import TIME_NAMES, parse_table, read_table
+from tapehouse.warehouse import tabular
+from tapehouse.warehouse.tabular import TIME_NAMES, parse_parts, parse_table, read_table
 
 COLUMNS = {"time": TIME_NAMES, "price": ("px",), "note": ()}
 NOON_US = 1_710_936_000_000_000  # 2024-03-20 12:00 UTC
@@ -31,7 +32,7 @@ def table(text, **options):
     ],
 )
 def test_a_table_as_people_save_it(text):
-    rows = table(text, headerless=("time", "price"))
+    rows = table(text, headerless=[("time", "price")])
     assert rows.times_us("time").tolist() == [NOON_US, NOON_US + 60_000_000]
     assert rows.numbers("price").tolist() == [1234.5, 7]
 
@@ -109,6 +110,18 @@ def test_an_hour_that_happens_twice_is_refused():
 def test_text_in_another_encoding_is_refused_where_it_is_read():
     with pytest.raises(InputError, match=r"line 2.*not UTF-8"):
         table("time,note\n1,café\n".encode("latin-1")).text("note")
+
+
+@given(st.integers(1, 40))
+def test_long_text_is_read_in_parts_with_the_same_rows_and_lines(chunk_size):
+    data = ("title\ntime,price,note\n" + "".join(f'1,{row},"é\n{row}"\n' for row in range(30))).encode()
+    chunks = [data[at : at + chunk_size] for at in range(0, len(data), chunk_size)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tabular, "PART_CHARACTERS", 60)
+        parts = list(parse_parts(chunks, "a.csv", COLUMNS))
+    rows = [(part.place(row), note) for part in parts for row, note in enumerate(part.text("note").to_pylist())]
+    assert len(parts) > 1
+    assert rows == [(f"line {3 + 2 * row}", f"é\n{row}") for row in range(30)]
 
 
 def test_parquet_keeps_its_types(tmp_path):

@@ -34,6 +34,8 @@ def land_book(warehouse: Warehouse, recording: Recording) -> list[Landed]:
         with transaction(connection):
             instrument_id = catalog.register(connection, instrument)
             _refuse_shallower(connection, instrument_id, recording, _minutes(staged.first_ns, staged.end_ns - 1))
+            if instrument.has_rules and not catalog.stored_instruments(connection)[instrument_id].has_rules:
+                catalog.store_rules(connection, instrument)
             joins = _StoredBook(connection, instrument_id).land(recording, staged)
             known = known_spans(connection, instrument_id, _minutes(staged.first_ns, staged.end_ns - 1))
         book = Landed(instrument.exchange, instrument.symbol, BOOK_DATASET, recording.source, staged.count, known)
@@ -48,7 +50,8 @@ def erase_book(warehouse: Warehouse, instrument: Instrument, span: Span) -> int:
 
 def _refuse_shallower(connection: Connection, instrument_id: int, recording: Recording, span: Span) -> None:
     [(held_levels,)] = connection.execute(
-        f"SELECT coalesce(max(levels), 0) FROM stored_book_minutes WHERE instrument_id = {instrument_id} AND {span.sql()}"
+        "SELECT coalesce(max(levels), 0) FROM stored_book_minutes"
+        f" WHERE instrument_id = {instrument_id} AND {span.sql()}"
     ).fetchall()
     if recording.levels is not None and held_levels > recording.levels:
         raise DataError(
