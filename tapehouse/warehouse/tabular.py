@@ -45,7 +45,7 @@ PART_CHARACTERS = 2**24
 _HEAD_LINES = 50
 _SAMPLE_ROWS = 2000
 _SEPARATORS = ",;\t|"
-_HEADING_NOTE = re.compile(r"\(.*|\[\D.*|[\s_](utc|gmt)\s*([+-].*)?$|^(utc|gmt|local)[\s_]", re.IGNORECASE)
+_HEADING_NOTE = re.compile(r"\(.*|\[\D.*|[\s_](utc|gmt)\s*([+-].*)?$|^(utc|gmt|local)[\s_](?=time\b)", re.IGNORECASE)
 _HEADING_ZONE = re.compile(r"(utc|gmt)(\s*[+-][\d:]+)?", re.IGNORECASE)
 _HEADING_OTHER_ZONE = re.compile(r"(?i:local)|[(\[]([A-Z]{1,4}T|MSK|\w+/\w+_?[a-z]\w+)[)\]]")
 
@@ -285,7 +285,9 @@ def _find_layout(text: str, source: str, spellings: Spellings, headerless: Heade
     if not text.strip():
         raise InputError(f"{source} is empty.")
     first_line = text.lstrip()[:80].splitlines()[0]
-    raise InputError(f"{source} has no header that names columns such as {', '.join(spellings)}: {first_line!r}")
+    raise InputError(
+        f"{source} has no header that names columns such as {', '.join(list(spellings)[:6])}: {first_line!r}"
+    )
 
 
 def _parse_text(text: str, layout: _Layout, source: str, spellings: Spellings) -> UserTable:

@@ -57,14 +57,12 @@ class RecordedTrades:
         """Only where no trades are held: an archive has all of them, and a recording may not."""
         joins_before &= not self._starts_broken
         joins_after &= not self._is_broken
-        return [
-            land(warehouse, parcel)
-            for run in self._runs
-            if run.trades
-            for parcel in self._parcels(
-                warehouse, run, joins_before and run is self._runs[0], joins_after and run is self._runs[-1]
-            )
-        ]
+        landed = []
+        for run in (run for run in self._runs if run.trades):
+            is_first, is_last = run is self._runs[0], run is self._runs[-1]
+            for parcel, new_rows in self._parcels(warehouse, run, joins_before and is_first, joins_after and is_last):
+                landed.append(land(warehouse, parcel)._replace(rows=new_rows))
+        return landed
 
     def _extend(self, events: Records, trades: Columns) -> None:
         if self._is_broken:
@@ -74,7 +72,9 @@ class RecordedTrades:
         if len(trades["price"]):
             self._runs[-1].trades.append(trades)
 
-    def _parcels(self, warehouse: Warehouse, run: _Run, joins_before: bool, joins_after: bool) -> Iterator[Parcel]:
+    def _parcels(
+        self, warehouse: Warehouse, run: _Run, joins_before: bool, joins_after: bool
+    ) -> Iterator[tuple[Parcel, int]]:
         recording, trades = self._recording, join(*run.trades)
         time_ms = trades["timestamp_ms"]
         start_ms, end_ms = int(time_ms.min()), int(time_ms.max()) + 1
@@ -93,10 +93,10 @@ class RecordedTrades:
             seams.append(Span(end_ms - 1, end_ms))
         for span in merge([*subtract(Span(start_ms, end_ms), held), *seams]):
             rows = [self._held(warehouse, seam, trades) for seam in seams if seam.overlaps(span)]
-            rows.append(take(trades, (time_ms >= span.start_ms) & (time_ms < span.end_ms)))
-            yield Parcel(
-                recording.instrument, "trades", recording.source, partial(list, rows), span, recording.in_contracts
-            )
+            new = take(trades, (time_ms >= span.start_ms) & (time_ms < span.end_ms))
+            read = partial(list, [*rows, new])
+            parcel = Parcel(recording.instrument, "trades", recording.source, read, span, recording.in_contracts)
+            yield parcel, len(new["price"])
 
     def _held(self, warehouse: Warehouse, span: Span, like: Columns) -> Columns:
         with warehouse.connect() as connection:

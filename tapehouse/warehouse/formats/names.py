@@ -27,7 +27,8 @@ class Named(NamedTuple):
     """freqtrade's word for candles that are not of traded prices, such as `mark` or `funding_rate`."""
 
 
-def read_name(path: Path) -> Named:
+def read_name(path: Path, *, trust_folder: bool) -> Named:
+    """With `trust_folder`, any folder of files named as hamster-bot's days is a symbol, whatever it is called."""
     folder = path.absolute().parent
     if match := _FREQTRADE.match(path.name):
         is_futures = bool(match["settlement"])
@@ -39,5 +40,6 @@ def read_name(path: Path) -> Named:
         return Named(exchange, symbol, timeframe, None if match["price"] == "futures" else match["price"])
     timeframe_match = re.search(rf"(?<![a-z0-9]){_TIMEFRAME}(?![a-z0-9])", path.name, re.IGNORECASE)
     pair = _PAIR.search(path.name) or _PAIR.fullmatch(folder.name)
-    symbol = "".join(pair.groups("")).upper() if pair else folder.name if _HAMSTER_DAY.match(path.name) else None
+    is_in_own_folder = trust_folder and _HAMSTER_DAY.match(path.name)
+    symbol = "".join(pair.groups("")).upper() if pair else folder.name if is_in_own_folder else None
     return Named(None, symbol, timeframe_match[0] if timeframe_match else None)

@@ -28,8 +28,6 @@ COLUMNS = {
         *TIME_NAMES,
         *("t", "timestamp_us", "timestamp_ns", "unix_timestamp", "__index_level_0__"),
     ),
-    "symbol": ("pair", "ticker", "instrument", "instrument_name"),
-    "exchange": (),
     "open": ("open_price", "price_open", "o"),
     "high": ("high_price", "price_high", "h"),
     "low": ("low_price", "price_low", "l"),
@@ -44,6 +42,8 @@ COLUMNS = {
     "side": ("taker_side", "aggressor_side", "direction"),
     "is_buyer_maker": ("buyer_maker", "buyer_is_maker", "m"),
     "id": ("agg_trade_id", "trade_id", "id", "a"),
+    "symbol": ("pair", "ticker", "instrument", "instrument_name"),
+    "exchange": (),
     "rate": ("funding_rate", "last_funding_rate", "rate", "funding"),
 }
 _CANDLE = ("time", "open", "high", "low", "close", "volume")
@@ -63,7 +63,7 @@ _LARGEST_FUNDING_RATE = 0.1
 
 def read_user_table(source: Source) -> Iterator[Parcel]:
     """One parcel a symbol. The whole file is read, and found sound, before the first."""
-    named = read_name(source.path)
+    named = read_name(source.path, trust_folder=source.hints.symbol is None)
     if source.head.startswith((b"[", b"{")):
         data = read_whole(source.chunks(), str(source))
         parts: Iterator[UserTable] = iter(
