@@ -37,7 +37,7 @@ class _ListingSettings(click.Command):
 @base_url_option
 @json_option
 @click.pass_obj
-def backtest(db: Path, offline: bool, base_url: str | None, as_json: bool, **options: Any) -> None:
+def backtest(db: Path, /, offline: bool, base_url: str | None, as_json: bool, **options: Any) -> None:
     """Run STRATEGY and store the result. It is a built-in's name, a .sql file or file.py[:Class]."""
     config = config_from_options(**options)
     with notifying("backtest") as outcome:

@@ -82,7 +82,7 @@ class Feed:
             if any(values.size for values in arrays):
                 digest = hashlib.sha256()
                 for values in arrays:
-                    digest.update(np.ascontiguousarray(values))
+                    digest.update(np.ascontiguousarray(values).data)
                 digests[f"{self.instrument} {name}"] = digest.hexdigest()
         return digests
 

@@ -67,8 +67,8 @@ class BacktestEngine:
 
         `symbol` may be a list or a pattern. Times are UTC, and a bare `end` date includes its day.
         """
-        entry = {"strategy": strategy, "symbols": symbol or (), "exchange": exchange, "timeframe": timeframe}
-        entry |= {"params": params or {}, "sides": sides}
+        entry: dict[str, Any] = {"strategy": strategy, "symbols": symbol or (), "exchange": exchange}
+        entry |= {"timeframe": timeframe, "params": params or {}, "sides": sides}
         table = {"start": start, "end": end, "name": name, "settings": self.settings, "strategies": [entry]}
         config = validated(RunConfig, table)
         return self._run(config, self.market_data(config, bars=bars, trades=trades, funding=funding), store)

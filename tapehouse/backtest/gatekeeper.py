@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
 
 from tapehouse.backtest.order_manager import Link, MockOrderManager
 from tapehouse.backtest.own_features import prefixed
@@ -23,9 +22,6 @@ class Gatekeeper:
     @property
     def closed_trades(self) -> Records:
         return self._link.exchange.trades
-
-    def own_features(self, tag: int) -> Mapping[str, object]:
-        return self._link.own_features.row(tag)
 
     def review(self, manager: MockOrderManager, order: Order) -> Order | None:
         """The order to send: this one, perhaps resized; one that only closes; or none."""

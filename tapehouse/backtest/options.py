@@ -55,7 +55,7 @@ def config_from_options(
     """An option overrides the config file, in each of its strategies."""
     if (strategy is None) == (config is None):
         raise InputError("Give a STRATEGY (a built-in's name, a .sql file or file.py[:Class]) or --config, not both.")
-    table = read_config_table(config) if config else {"strategies": [{"strategy": strategy}]}
+    table: dict[str, Any] = read_config_table(config) if config else {"strategies": [{"strategy": strategy}]}
     table |= {name: value for name, value in of_the_run.items() if value is not None}
     if settings:
         own = table.get("settings")

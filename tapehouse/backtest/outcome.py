@@ -112,7 +112,7 @@ def _journal_features(simulation: Simulation, ledger: Ledger) -> Mapping[str, ND
 
 
 def _notes(simulation: Simulation, ledger: Ledger) -> RunNotes:
-    x, plan = simulation.exchange.state, simulation.plan
+    x, plan, gate = simulation.exchange.state, simulation.plan, simulation.gate
     not_traded = Counter({one.name.lower(): x.outcomes[one] for one in Outcome if one > Outcome.POSITION_CLOSED})
     not_traded.update(simulation.gatekeeper.refusals if simulation.gatekeeper else {})
     first_day, last_day = format_day(plan.span.start_ms), plan.config.end or format_day(plan.span.end_ms - 1)
@@ -126,7 +126,16 @@ def _notes(simulation: Simulation, ledger: Ledger) -> RunNotes:
         None if x.end_reason == ExitReason.END_OF_DATA else ExitReason(x.end_reason).name.lower(),
         list(_gaps(simulation, ledger)),
         {name: days for name, days in unpublished.items() if days},
-        list(dict.fromkeys([*plan.assumptions, *_assumptions(simulation, ledger), *simulation.notes])),
+        list(
+            dict.fromkeys(
+                [
+                    *plan.assumptions,
+                    *_assumptions(simulation, ledger),
+                    *simulation.notes,
+                    *(gate.assumptions if gate else ()),
+                ]
+            )
+        ),
     )
 
 

@@ -99,7 +99,7 @@ def make_plan(config: RunConfig, data: MarketData) -> Plan:
         empty = [one for one in entry.instruments if not _traded_span(entry, one)]
         entry.instruments = [one for one in entry.instruments if one not in empty]
         assumptions += [f"{entry.name} was not run on {one}, which has no bars in its dates." for one in empty]
-    spans = [span for entry in entries for one in entry.instruments if (span := _traded_span(entry, one))]
+    spans = [traded for entry in entries for one in entry.instruments if (traded := _traded_span(entry, one))]
     if not spans:
         raise _no_bars(next(iter(wanted)), entries[0].window, data)
     entries = [entry for entry in entries if entry.instruments]

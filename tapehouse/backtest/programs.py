@@ -8,7 +8,7 @@ import linecache
 import re
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -73,36 +73,29 @@ class Program:
         """Each parameter's default."""
         if self.python is None:
             return dict(self.sql.parameters) if self.sql else {}
-        return {name: getattr(self.code, name, default) for name, default in _declared(self.python).items()}
+        return {name: getattr(self.code, name, default) for name, default in self.python.parameters().items()}
 
     def typed_params(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """All the parameters, with those that are given converted to their declared types."""
-        params = self.parameters
+        params, kinds = self.parameters, _annotations(self.python) if self.python and given else {}
         for name, value in given.items():
             if name not in params:
                 raise InputError(f"{self.name} has no parameter {name!r}. {did_you_mean(name, params)}")
-            kind = (_annotations(self.python) if self.python else {}).get(name)
             try:
-                params[name] = _convert(from_text(value), kind, params[name])
+                params[name] = _convert(from_text(value), kinds.get(name), params[name])
             except ValidationError as error:
                 problem = error.errors()[0]["msg"]
                 raise InputError(f"{self.name}'s {name} cannot be {value!r}: {problem.lower()}.") from None
         return params
 
 
-@cache
-def _declared(python: type[Strategy]) -> dict[str, Any]:
-    return python.parameters()
-
-
-@cache
 def _annotations(python: type[Strategy]) -> dict[str, Any]:
     with suppress(NameError):  # an annotation that names something local to a function
         return get_type_hints(python, include_extras=True)
     return {}
 
 
-_adapter = cache(TypeAdapter)
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def _convert(value: Any, kind: Any, default: Any) -> Any:
@@ -203,7 +196,7 @@ def load_program(source: Source, stored: Mapping[str, str] | None = None) -> Pro
     return Program(code.load().__name__, f"{path}:{class_name}".rstrip(":"), path.name, text, code, path)
 
 
-_source_of = cache(inspect.getsource)
+_source_of: Callable[[type], str] = cache(inspect.getsource)
 
 
 def _built_in(name: str) -> Program:

@@ -112,7 +112,7 @@ class Simulation:
             yield LegTerms(
                 market_of[listed],
                 first_legs.setdefault(listed, index) if settings.netting == "account" else index,
-                share,
+                share * (leg.entry.program.python or Strategy).size_scale,
                 Span(leg.window.start_ms, end_ms if end_ms < span.end_ms else NEVER),
                 reason,
                 may_buy=sides != "short",
@@ -163,7 +163,8 @@ class Simulation:
             manager, history = self.link.managers[index + offset], self.legs[index + offset].history
             if history.tape is None and (entry.timeframe_ms % MINUTE_MS or strategy.overrides("on_trade")):
                 raise DataError(f"{entry.name} acts inside minutes, but only bars are held for {history.instrument}.")
-            seat = Seat(history, entry.timeframe_ms, self.clock, check_indicator if self._check else None, cursors)
+            check = check_indicator if self._check else None
+            seat = Seat(history, entry.timeframe_ms, self.clock, check, rules.overlaps, cursors)
             desk._sit(seat, manager, manager.instrument)
             strategy._desks[symbol] = desk
             if strategy.overrides("on_fill"):

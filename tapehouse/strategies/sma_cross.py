@@ -1,5 +1,7 @@
 """The same strategy as sma_cross.sql, and it makes the same trades."""
 
+import numpy as np
+
 from tapehouse.core.market import Bars, Ints
 from tapehouse.trading.indicators import crossings, sma
 from tapehouse.trading.strategy import Strategy
@@ -23,7 +25,7 @@ class SmaCross(Strategy):
 
     def cross_direction(self, bars: Bars) -> Ints:
         up, down = crossings(sma(bars.close, self.fast), sma(bars.close, self.slow))
-        return up.astype(int) - down
+        return np.where(down, -1, up)
 
     def on_bar(self, bar: Bar) -> None:
         if cross := self.cross[-1]:

@@ -31,6 +31,7 @@ class Seat:
     timeframe_ms: int
     clock: Clock
     check_indicator: IndicatorCheck | None
+    overlaps: bool
     cursors: list[Cursor]
     """All of the strategy's, across its desks: the engine brings them up to the clock before each call."""
     _by_timeframe: dict[int, Cursor] = field(default_factory=dict)
@@ -69,6 +70,11 @@ class Desk:
     @property
     def position(self) -> Position:
         return self.orders.position
+
+    @property
+    def may_open(self) -> bool:
+        """Whether an entry would start a trade of its own: the position is flat, or the run has `overlap` on."""
+        return self._seat.overlaps or self.position.is_flat
 
     @property
     def equity(self) -> float:

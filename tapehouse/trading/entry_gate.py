@@ -42,9 +42,6 @@ class Account(Protocol):
     def closed_trades(self) -> Records:
         """The ledger's trades so far, in the order of exit."""
 
-    def own_features(self, tag: int) -> Mapping[str, object]:
-        """The `feature_*` values of the trade with this `tag`."""
-
 
 class Verdict(NamedTuple):
     quantity: float | None = None

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar
 
 from tapehouse.core.errors import InputError, did_you_mean
 from tapehouse.core.market import Bars
 from tapehouse.trading.desk import Desk
+from tapehouse.trading.orderflow_settings import Regime
 from tapehouse.trading.orders import Fill, Order
 from tapehouse.trading.signals import Signals
 from tapehouse.trading.views import Bar, Trade
 
 _PLAIN_TYPES = (bool, int, float, str)
+_TRAITS = ("size_scale", "favoured_regimes", "barred_regimes")
 
 
 class Strategy(Desk):
@@ -23,6 +25,11 @@ class Strategy(Desk):
     """
 
     scan_interval_candles: int = 5
+    size_scale: ClassVar[float] = 1.0
+    """Scales its entries that have no quantity, and those that the risk engine sizes."""
+    favoured_regimes: ClassVar[Collection[Regime]] = ()
+    barred_regimes: ClassVar[Collection[Regime]] = ()
+    """With `scoring` on, these raise its score, and bar it."""
     _desks: dict[str, Desk]
     _notes: list[str]
 
@@ -43,7 +50,8 @@ class Strategy(Desk):
                 is_declared = name in annotations or isinstance(value, _PLAIN_TYPES)
                 if is_declared and not name.startswith("_") and "ClassVar" not in str(annotations.get(name)):
                     names.append(name)
-        return {name: getattr(cls, name) for name in names if not isinstance(getattr(cls, name), property)}
+        defaults = {name: getattr(cls, name) for name in names if name not in _TRAITS}
+        return {name: default for name, default in defaults.items() if not isinstance(default, property)}
 
     @classmethod
     def overrides(cls, method: str) -> bool:
