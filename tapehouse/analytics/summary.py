@@ -10,7 +10,7 @@ from tapehouse.analytics.assessment import Assessment
 from tapehouse.analytics.breakdown import by_label
 from tapehouse.analytics.glossary import CHANCE, METRICS, MONEY, PERCENT, RATIO, format_metric, format_value
 from tapehouse.analytics.montecarlo import Bootstrap
-from tapehouse.analytics.verdict import caveats
+from tapehouse.analytics.verdict import Verdict, caveats
 from tapehouse.warehouse.run_types import Run
 
 # fmt: off
@@ -29,17 +29,20 @@ _COLOURS = {"good": "green", "warn": "yellow", "bad": "red", "plain": None}
 
 
 def print_summary(assessment: Assessment) -> None:
-    run, verdict = assessment.run, assessment.verdict
-    header = run.header
+    run, header = assessment.run, assessment.run.header
     click.secho(f"{header.title}, {header.timeframe}, {header.period}", bold=True)
     click.echo(f"Run {header.run_id}. Money is in {header.currency}.\n")
-    click.secho(verdict.headline, fg=_COLOURS[verdict.tone], bold=True)
-    click.echo("".join(f"  {reason}\n" for reason in verdict.reasons))
+    print_verdict(assessment.verdict)
     if header.metrics["total_trades"]:
         for rows, text_columns in ((_figures(run), (0, 2)), (_regimes(run), (0,)), (_simulations(assessment), (0,))):
             _print_aligned(list(rows), text_columns)
     for caveat in caveats(header):
         click.echo(f"Note: {caveat}")
+
+
+def print_verdict(verdict: Verdict) -> None:
+    click.secho(verdict.headline, fg=_COLOURS[verdict.tone], bold=True)
+    click.echo("".join(f"  {reason}\n" for reason in verdict.reasons))
 
 
 def _bootstrap_figures(bootstrap: Bootstrap, balance: float) -> dict[str, str]:
