@@ -30,15 +30,15 @@ FROM stored_book_minutes
 JOIN instruments USING (instrument_id)
 WHERE bid_depth IS NOT NULL;
 
--- One row per level of the book as it stood just before end_ns, and one with side 0. No rows where it is unknown.
-CREATE OR REPLACE MACRO stored_book_before(id, end_ns) AS TABLE
+-- One row per level of the book as it stood before an event, and one with side 0. No rows where it is unknown.
+CREATE OR REPLACE MACRO stored_book_before(id, end_ns, end_position) AS TABLE
 WITH this_hour AS NOT MATERIALIZED (
     -- A known book has a checkpoint on every hour, so nothing earlier is needed.
     SELECT time_ns, position, kind, side, price, base_quantity(size, contract_size, is_inverse, price) AS quantity
     FROM stored_book_events
     WHERE instrument_id = id
         AND time_ns BETWEEN end_ns - end_ns % 3600000000000 AND end_ns
-        AND (time_ns < end_ns OR position < -4294967296)
+        AND (time_ns < end_ns OR position < end_position)
 ),
 last_reset AS (
     SELECT time_ns, position, kind FROM this_hour WHERE kind IN (2, 3, 5) ORDER BY time_ns DESC, position DESC LIMIT 1
@@ -63,7 +63,8 @@ SELECT
     quantity
 FROM stored_book_before(
     (SELECT instrument_id FROM instruments WHERE exchange = exchange_name AND symbol = symbol_name),
-    epoch_ns(moment::TIMESTAMP_NS) + 1
+    epoch_ns(moment::TIMESTAMP_NS),
+    1e18::BIGINT
 ) AS book
 WHERE book.side <> 0
 ORDER BY level, book.side DESC;

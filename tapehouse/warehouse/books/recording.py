@@ -51,6 +51,7 @@ class Recording:
     in_contracts: bool = False
     links: Links | None = None
     day: Span | None = None
+    is_cut_at_midnight: bool = False  # so if it ends in a day's last minute, nothing more happened that day
     levels: int | None = None  # a side, where the source shows no more
 
 

@@ -10,7 +10,7 @@ from tapehouse.core.book import BOOK_EVENT, BookEventKind
 from tapehouse.core.ledger import Records
 from tapehouse.core.market import Ints
 from tapehouse.warehouse.access import Connection
-from tapehouse.warehouse.books.layout import in_nanoseconds
+from tapehouse.warehouse.books.layout import START_POSITION, in_nanoseconds
 from tapehouse.warehouse.columns import Columns
 from tapehouse.warehouse.spans import Span
 
@@ -29,7 +29,7 @@ def batch_spans(span: Span, minutes_ms: Ints, events: Ints) -> list[Span]:
 def snapshot_before(connection: Connection, instrument_id: int, time_ns: int) -> Records:
     """The book as it stood just before `time_ns`, as one message at that time. Empty where it is unknown."""
     levels = connection.execute(
-        f"FROM stored_book_before({instrument_id}, {time_ns}) ORDER BY abs(side), side, price * side"
+        f"FROM stored_book_before({instrument_id}, {time_ns}, {START_POSITION}) ORDER BY abs(side), side, price * side"
     ).fetchnumpy()
     return snapshot_message(time_ns, levels)
 

@@ -40,6 +40,8 @@ class Staged:
         if not self.count:
             of_day = f" of {recording.day.describe_days()}" if recording.day else ""
             raise DataError(f"{recording.source} holds no book updates or trades{of_day}.")
+        if recording.is_cut_at_midnight and (rest_of_day_ns := -self.end_ns % (24 * HOUR_NS)) < MINUTE_NS:
+            self.end_ns += rest_of_day_ns
 
     def events(self) -> Iterator[Records]:
         self._spool.seek(0)

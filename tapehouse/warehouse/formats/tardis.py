@@ -82,7 +82,7 @@ def read_tardis_book(source: Source) -> Iterator[Recording]:
     first, parts = _open(source)
     symbol = source.hints.symbol_for(str(source), _first(first, "symbol").upper())
     instrument, in_contracts = target = _target(source, first, symbol)
-    parts = (_of_one_symbol(table, _first(first, "symbol")) for table in parts if len(table))
+    parts = (_of_one_symbol(table, _first(first, "symbol")) for table in parts)
     levels = (
         None if "is_snapshot" in first else sum(f"bids_{depth}_price" in first for depth in range(_SNAPSHOT_LEVELS))
     )
@@ -93,15 +93,16 @@ def read_tardis_book(source: Source) -> Iterator[Recording]:
         events["quantity"] /= unit
         return Batch(events)
 
-    yield Recording(instrument, source.name, map(in_units, batches), in_contracts, levels=levels)
+    yield Recording(
+        instrument, source.name, map(in_units, batches), in_contracts, is_cut_at_midnight=True, levels=levels
+    )
 
 
 def _open(source: Source) -> tuple[UserTable, Iterator[UserTable]]:
-    parts = parse_parts(source.chunks(), str(source), _COLUMNS)
-    first = next(parts)
-    first.require("exchange", "symbol", "time", "local_timestamp")
-    if not len(first):
+    parts = filter(len, parse_parts(source.chunks(), str(source), _COLUMNS))
+    if (first := next(parts, None)) is None:
         raise InputError(f"{source} has a header and no rows.")
+    first.require("exchange", "symbol", "time", "local_timestamp")
     return first, chain([first], parts)
 
 

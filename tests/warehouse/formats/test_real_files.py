@@ -110,6 +110,13 @@ def test_the_rebuilt_book_agrees_with_the_exchanges_best_bid_and_ask(
             rebuilt[time_ns] = best[BID], sides[BID][best[BID]], best[ASK], sides[ASK][best[ASK]]
 
     assert len(rebuilt) > 0.9 * len(quoted)
-    np.testing.assert_allclose(list(rebuilt.values()), [quoted[time_ns] for time_ns in rebuilt], rtol=1e-12)
+    actual, expected = np.array(list(rebuilt.values())), np.array([quoted[time_ns] for time_ns in rebuilt])
+    agrees = np.isclose(actual, expected, rtol=1e-12, atol=0).all(axis=1)
+    # Binance's snapshot is only so deep. Beyond it, a level is not known until it next changes.
+    snapshot = levels["price"][: np.argmax(levels["is_last"])]
+    is_within = (expected[:, 0] >= snapshot.min()) & (expected[:, 2] <= snapshot.max())
+    assert agrees[is_within].all()
+    assert agrees.mean() > 0.999
+    print(len(agrees), (~agrees).sum(), is_within.sum())
     for end_ns, bid, ask in select("SELECT (bucket_ts + 60000) * 1000000, best_bid, best_ask FROM book_1m"):
         assert (bid, ask) == quoted[max(time_ns for time_ns in quoted if time_ns < end_ns)][::2]

@@ -63,6 +63,11 @@ def test_tardis_increments(cli, save, select, book, monkeypatch, part_size):
     ]
 
 
+def test_a_tardis_day_runs_to_midnight(cli, save, select):
+    cli("import", save("a.csv", tardis("kraken", "X", "is_snapshot,side,price,amount", (86_390, "true,bid,99,3"))))
+    assert select("SELECT time::VARCHAR, best_bid FROM book_1m") == [("2024-03-20 23:59:00", 99)]
+
+
 def test_quotes_do_not_replace_a_deeper_book(cli, save, book):
     columns = ",".join(
         f"{side}[{depth}].{name}" for depth in (0, 1) for side in ("asks", "bids") for name in ("price", "amount")
