@@ -3,32 +3,74 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from tapehouse.core.errors import TapehouseError
 from tapehouse.warehouse.access import LOCK_POLL_SECONDS
 from tapehouse.warehouse.datasets import Landed, Parcel, Refused
-from tapehouse.warehouse.landing import land
+from tapehouse.warehouse.landing import Loaded, land, land_together, load
 from tapehouse.warehouse.warehouse import Warehouse
 
 _TURN_SECONDS = 2.0
+_GROUP_ROWS = 250_000
+_GROUP_PARCELS = 200
 
 
 def land_each(warehouse: Warehouse, parcels: Iterable[Parcel]) -> list[Landed | Refused]:
     """One result a parcel, in order. A bad parcel does not stop the others; a warehouse that cannot be written does."""
     results: list[Landed | Refused] = []
-    remaining = iter(parcels)
-    for first in remaining:
+    steps = _steps(parcels)
+    for first in steps:
+        if isinstance(first, Refused):
+            results.append(first)
+            continue
         if results:
             time.sleep(3 * LOCK_POLL_SECONDS)
         with warehouse.connect(write=True):
             turn_ends = time.monotonic() + _TURN_SECONDS
-            for parcel in chain([first], remaining):
-                try:
-                    results.append(land(warehouse, parcel))
-                except (TapehouseError, OSError) as error:
-                    results.append(Refused(parcel.source, str(error)))
+            for step in chain([first], steps):
+                results += _take(warehouse, step)
                 if time.monotonic() > turn_ends:
                     break
     return results
+
+
+def _take(warehouse: Warehouse, step: Parcel | list[Loaded] | Refused) -> Iterable[Landed | Refused]:
+    if isinstance(step, Refused):
+        return [step]
+    if isinstance(step, list):
+        return land_together(warehouse, step)
+    try:
+        return [land(warehouse, step)]
+    except (TapehouseError, OSError) as error:
+        return [Refused(step.source, str(error))]
+
+
+def _steps(parcels: Iterable[Parcel]) -> Iterator[Parcel | list[Loaded] | Refused]:
+    """Trades as they are, to be streamed; the small parcels of other datasets in groups."""
+    group: list[Loaded] = []
+    for parcel in parcels:
+        step: Parcel | Loaded | Refused
+        try:
+            step = parcel if parcel.dataset == "trades" else load(parcel)
+        except (TapehouseError, OSError) as error:
+            step = Refused(parcel.source, str(error))
+        if group and not (isinstance(step, Loaded) and _has_room(group, parcel)):
+            yield group
+            group = []
+        if isinstance(step, Loaded):
+            group.append(step)
+        else:
+            yield step
+    if group:
+        yield group
+
+
+def _has_room(group: list[Loaded], parcel: Parcel) -> bool:
+    first = group[0].extent.parcel
+    return (
+        (first.instrument, first.dataset) == (parcel.instrument, parcel.dataset)
+        and len(group) < _GROUP_PARCELS
+        and sum(each.extent.rows_by_day.total() for each in group) < _GROUP_ROWS
+    )

@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tapehouse.core.market import Ints
 from tapehouse.core.times import DAY_MS
 from tapehouse.warehouse.access import Connection, quote
-from tapehouse.warehouse.datasets import DATASETS, Parcel
+from tapehouse.warehouse.columns import Columns
+from tapehouse.warehouse.datasets import DATASETS, Landed, Parcel
 from tapehouse.warehouse.spans import Span, intersect, merge, subtract
 
 
 class Extent:
-    """Watches a parcel's times go by, in order."""
+    """Watches a parcel's rows go by, in order."""
 
     def __init__(self, parcel: Parcel) -> None:
-        self._parcel = parcel
+        self.parcel = parcel
         self._dataset = DATASETS[parcel.dataset]
         self._longest_gap_ms = 0
+        self.has_trade_ids = False
         self.runs: list[Span] = []  # of rows with no hole between them
         self.rows_by_day: Counter[int] = Counter()
 
-    def add(self, time_ms: Ints) -> None:
+    def add(self, batch: Columns) -> None:
+        time_ms = batch["timestamp_ms"]
+        self.has_trade_ids = "agg_trade_id" in batch
         step_ms, limit_ms = self._dataset.step_ms, self._dataset.longest_gap_ms
         gaps = time_ms[1:] - time_ms[:-1]
         longest_ms = int(gaps.max(initial=step_ms))
@@ -41,22 +44,33 @@ class Extent:
         self._longest_gap_ms = max(self._longest_gap_ms, longest_ms - step_ms)
         days = Span(int(time_ms[0]), ends[-1] + 1).days()
         counts = np.diff(np.searchsorted(time_ms, [*days, days.stop])).tolist()
-        self.rows_by_day += dict(zip(days, counts, strict=True))  # type: ignore[arg-type]
+        self.rows_by_day += Counter(dict(zip(days, counts, strict=True)))
 
     def covered(self) -> list[Span]:
-        span = self._parcel.span
+        span = self.parcel.span
         if span is None:
             return self.runs
         if self._dataset.is_sparse:
             return [span]
         if not self.runs:
             return []
-        if self._parcel.may_be_excerpt:
+        if self.parcel.may_be_excerpt:
             span = self._borne_out(span)
         if span.end_ms - span.start_ms <= DAY_MS:
             return [span]
         # Monthly files lack days that daily ones have, so an empty day is not taken for a quiet one.
         return intersect([span], map(Span.day, self.rows_by_day))
+
+    def replaced(self) -> list[Span]:
+        return self.covered() if self.parcel.is_authority else self.runs
+
+    def days(self) -> set[int]:
+        return {day_ms for span in self.covered() for day_ms in span.days()}
+
+    def landed(self) -> Landed:
+        parcel, instrument = self.parcel, self.parcel.instrument
+        rows = self.rows_by_day.total()
+        return Landed(instrument.exchange, instrument.symbol, parcel.dataset, parcel.source, rows, self.covered())
 
     def _borne_out(self, span: Span) -> Span:
         """A silence at either end that is far longer than any among the rows means that the file was cut."""
@@ -67,7 +81,7 @@ class Extent:
         )
 
 
-class Entry(NamedTuple):
+class _Entry(NamedTuple):
     """A row of `stored_coverage`, but for its instrument and dataset."""
 
     span: Span
@@ -77,45 +91,39 @@ class Entry(NamedTuple):
 
 
 class Coverage:
-    """One instrument's rows of `stored_coverage`, read once inside a transaction and kept in step with it."""
+    """An instrument's rows of `stored_coverage` for the days `near`, read once in a transaction and kept in step."""
 
-    def __init__(self, connection: Connection, instrument_id: int, near: Span | None = None) -> None:
+    def __init__(self, connection: Connection, instrument_id: int, near: Span) -> None:
         self._connection = connection
         self._instrument_id = instrument_id
-        self._entries: dict[str, list[Entry]] = {name: [] for name in DATASETS}
+        self._entries: dict[str, list[_Entry]] = {name: [] for name in DATASETS}
         rows = connection.execute(
             "SELECT dataset, start_ms, end_ms, has_trade_ids, source, sha256 FROM stored_coverage"
-            f" WHERE instrument_id = {instrument_id} AND {near.widened(DAY_MS).sql('start_ms') if near else 'true'}"
+            f" WHERE instrument_id = {instrument_id} AND {near.widened(DAY_MS).sql('start_ms')}"
         ).fetchall()
         for dataset, start_ms, end_ms, *rest in rows:
-            self._entries.setdefault(dataset, []).append(Entry(Span(start_ms, end_ms), *rest))
+            self._entries.setdefault(dataset, []).append(_Entry(Span(start_ms, end_ms), *rest))
 
     def held(self, dataset: str) -> list[Span]:
         return merge(entry.span for entry in self._entries[dataset])
 
-    def add(self, parcel: Parcel, spans: Iterable[Span], rows_by_day: Counter[int], has_trade_ids: bool) -> None:
-        """Record landed ranges, each joined with what it touches on its day."""
-        spans = list(spans)
-        days = {day_ms for span in spans for day_ms in span.days()}
-        before = [entry for entry in self._entries[parcel.dataset] if _day(entry.span) in days]
-        entries = []
-        for whole in merge([*spans, *(entry.span for entry in before)]):
-            for part in (whole.clipped(Span.day(day_ms)) for day_ms in whole.days()):
-                kept = [entry for entry in before if entry.span.overlaps(part) and subtract(entry.span, spans)]
-                if any(part.overlaps(span) for span in spans):
-                    has_ids = has_trade_ids and all(entry.has_trade_ids for entry in kept)
-                    entries.append(Entry(part, has_ids, parcel.source, parcel.sha256))
-                else:
-                    entries += kept
-        is_count_known = not before and len(entries) == len(days)
-        self._replace(parcel.dataset, before, entries, rows_by_day if is_count_known else None)
+    def add(self, extents: Sequence[Extent]) -> None:
+        """Record parcels of one dataset that have been inserted, no two of which share a day."""
+        dataset = extents[0].parcel.dataset
+        days = {day_ms for extent in extents for day_ms in extent.days()}
+        before = [entry for entry in self._entries[dataset] if _day(entry.span) in days]
+        entries = [entry for extent in extents for entry in _joined(extent, before)]
+        rows_by_day: Counter[int] = Counter()
+        for extent in extents:
+            rows_by_day.update(extent.rows_by_day)
+        self._replace(dataset, before, entries, rows_by_day if not before and len(entries) == len(days) else None)
 
     def remove(self, dataset: str, span: Span) -> None:
         before = [entry for entry in self._entries[dataset] if entry.span.overlaps(span)]
         left = [entry._replace(span=part) for entry in before for part in subtract(entry.span, [span])]
         self._replace(dataset, before, left, None)
 
-    def _replace(self, dataset: str, old: list[Entry], new: list[Entry], rows_by_day: Counter[int] | None) -> None:
+    def _replace(self, dataset: str, old: list[_Entry], new: list[_Entry], rows_by_day: Counter[int] | None) -> None:
         gone = set(old)
         self._entries[dataset] = [entry for entry in self._entries[dataset] if entry not in gone] + new
         if old:
@@ -149,6 +157,20 @@ class Coverage:
         ).fetchall()
         counts = dict(rows)
         return [counts.get(span.start_ms, 0) for span in spans]
+
+
+def _joined(extent: Extent, before: list[_Entry]) -> Iterator[_Entry]:
+    """The entries of the extent's days: each of its ranges joined with those that it touches."""
+    spans, days = extent.covered(), extent.days()
+    before = [entry for entry in before if _day(entry.span) in days]
+    for whole in merge([*spans, *(entry.span for entry in before)]):
+        for part in (whole.clipped(Span.day(day_ms)) for day_ms in whole.days()):
+            kept = [entry for entry in before if entry.span.overlaps(part) and subtract(entry.span, spans)]
+            if any(part.overlaps(span) for span in spans):
+                has_ids = extent.has_trade_ids and all(entry.has_trade_ids for entry in kept)
+                yield _Entry(part, has_ids, extent.parcel.source, extent.parcel.sha256)
+            else:
+                yield from kept
 
 
 def _day(span: Span) -> int:

@@ -80,6 +80,10 @@ class Parcel:
     sha256: str | None = None
     may_be_excerpt: bool = False  # believe `span` only as far as the rows bear it out
 
+    @property
+    def is_authority(self) -> bool:
+        return self.span is not None and not self.may_be_excerpt
+
 
 class Landed(NamedTuple):
     """What one parcel added."""

@@ -51,7 +51,7 @@ def fetch_missing(
         unpublished |= absent
 
     held = held_ranges(warehouse, instrument, "bars")
-    empty = {day_ms for day_ms in Span(start_ms, min(end_ms, today_ms + DAY_MS)).days()} - _days(held)
+    empty = set(Span(start_ms, min(end_ms, today_ms + DAY_MS)).days()) - _days(held)
     if missing := sorted(empty - unpublished - {today_ms}):
         options = " --bars-only" * (dataset == "klines") + (f" --base-url {base_url}" if base_url else "")
         raise DataError(

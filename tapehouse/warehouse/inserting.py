@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tapehouse.warehouse.access import Connection
 from tapehouse.warehouse.columns import Columns
@@ -17,7 +19,7 @@ _MAY_BE_UNKNOWN = {
 
 
 def insert_batches(connection: Connection, table: str, batches: Iterable[Columns], defaults: Mapping[str, str]) -> None:
-    """`defaults` is SQL for columns that the batches lack. NaN is stored as NULL."""
+    """`defaults` is SQL for columns that the batches lack. A NaN that means unknown is stored as NULL."""
     remaining = map(_to_arrow, batches)
     if (first := next(remaining, None)) is None:
         return
@@ -29,7 +31,7 @@ def insert_batches(connection: Connection, table: str, batches: Iterable[Columns
         try:
             for batch in remaining:
                 yield batch if batch.schema == first.schema else batch.cast(first.schema)
-        except Exception as error:  # DuckDB would hand it back as mere text
+        except (Exception, KeyboardInterrupt) as error:  # DuckDB would hand it back as mere text
             failure = error
 
     constants = [f"{value} AS {name}" for name, value in defaults.items() if name not in first.column_names]
@@ -41,9 +43,15 @@ def insert_batches(connection: Connection, table: str, batches: Iterable[Columns
 
 
 def _to_arrow(batch: Columns) -> pa.RecordBatch:
-    if "is_side_known" in batch:
-        batch = dict(batch)
-        batch["is_buyer_maker"] = np.ma.masked_where(~batch.pop("is_side_known"), batch["is_buyer_maker"])
-    return pa.record_batch(
-        {name: pa.array(values, from_pandas=name in _MAY_BE_UNKNOWN) for name, values in batch.items()}
-    )
+    arrays = [_array(values, name in _MAY_BE_UNKNOWN) for name, values in batch.items()]
+    return pa.RecordBatch.from_arrays(arrays, names=list(batch))
+
+
+def _array(values: NDArray[Any], may_be_unknown: bool) -> pa.Array:
+    """From buffers, because `pa.array` loads pandas, which takes longer than landing a day."""
+    if values.dtype.kind not in "biuf":
+        return pa.array(values)
+    is_null = np.isnan(values) if may_be_unknown and values.dtype.kind == "f" else np.ma.getmask(values)
+    validity = pa.py_buffer(np.packbits(~is_null, bitorder="little")) if is_null.any() else None
+    data = np.packbits(np.asarray(values), bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, pa.py_buffer(data)])

@@ -16,11 +16,13 @@ from tapehouse.core.errors import DataError
 from tapehouse.core.market import Bools
 from tapehouse.core.times import format_time
 from tapehouse.warehouse.access import Connection
+from tapehouse.warehouse.ahead import running_ahead
 from tapehouse.warehouse.columns import Columns, join, take
 from tapehouse.warehouse.datasets import DATASETS, Parcel
 
 _Result = TypeVar("_Result")
 
+_BATCHES_AHEAD = 6
 _SORT_MEMORY = "600MB"
 _SORTED_BATCH_ROWS = 245_760
 _LATEST_MS = 7_258_118_400_000  # 2200-01-01
@@ -38,8 +40,9 @@ class _OutOfOrderError(Exception):
 def consume_in_order(parcel: Parcel, consume: Callable[[Iterator[Columns]], _Result]) -> _Result:
     """Give `consume` the batches as they are read. If they prove out of order, start again with them sorted."""
     try:
-        with closing(_checked(parcel)) as batches:
-            return consume(_if_ordered(batches))
+        batches = _if_ordered(_checked(parcel))
+        with running_ahead(batches, _BATCHES_AHEAD) if parcel.dataset == "trades" else closing(batches) as ordered:
+            return consume(ordered)
     except _OutOfOrderError:
         with _sorted(parcel) as ordered:
             return consume(ordered)
@@ -95,7 +98,7 @@ def _check_values(parcel: Parcel, batch: Columns) -> None:
         refuse(batch["timestamp_ms"] % dataset.step_ms != 0, "does not start on a minute")
 
 
-def _if_ordered(batches: Iterable[Columns]) -> Iterator[Columns]:
+def _if_ordered(batches: Iterable[Columns]) -> Generator[Columns]:
     last_row = None
     for batch in batches:
         if not _is_ordered(batch) or (last_row and not _is_ordered(join(last_row, take(batch, slice(1))))):
@@ -158,8 +161,9 @@ def _load(scratch: Connection, parcel: Parcel) -> str:
 
 def _refuse_conflicts(scratch: Connection, parcel: Parcel) -> None:
     if DATASETS[parcel.dataset].is_one_row_a_time:
-        conflict = scratch.execute(
-            "SELECT timestamp_ms FROM (SELECT DISTINCT * FROM rows) GROUP BY ALL HAVING count(*) > 1 ORDER BY ALL"
-        ).fetchone()
-        if conflict:
-            raise DataError(f"{parcel.source} has two different rows for {format_time(conflict[0])}.")
+        conflicts = scratch.execute(
+            "SELECT timestamp_ms FROM (SELECT DISTINCT * FROM rows) GROUP BY ALL HAVING count(*) > 1"
+            " ORDER BY ALL LIMIT 1"
+        ).fetchall()
+        for (time_ms,) in conflicts:
+            raise DataError(f"{parcel.source} has two different rows for {format_time(time_ms)}.")

@@ -21,7 +21,8 @@ def remember_unpublished(
         connection.execute(
             f"""
             INSERT INTO stored_unpublished
-            SELECT {quote(exchange)}, {quote(symbol)}, {quote(dataset)}, unnest('{settled}'::BIGINT[]), {quote(base_url or "")}
+            SELECT {quote(exchange)}, {quote(symbol)}, {quote(dataset)}, unnest('{settled}'::BIGINT[]),
+                {quote(base_url or "")}
             EXCEPT FROM stored_unpublished
             """
         )
@@ -30,7 +31,7 @@ def remember_unpublished(
 def unpublished_days(connection: Connection, instrument: Instrument, dataset: str, server: str | None) -> set[int]:
     """By the word of `server`, which is empty for the exchange's own; or of any, if it is None."""
     rows = connection.execute(
-        f"SELECT day_ms FROM stored_unpublished WHERE {catalog.is_instrument(instrument)} AND dataset = {quote(dataset)}"
-        + ("" if server is None else f" AND base_url = {quote(server)}")
+        f"SELECT day_ms FROM stored_unpublished WHERE {catalog.is_instrument(instrument)}"
+        f" AND dataset = {quote(dataset)} AND {'true' if server is None else f'base_url = {quote(server)}'}"
     ).fetchall()
     return {day_ms for (day_ms,) in rows}

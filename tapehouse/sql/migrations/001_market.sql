@@ -40,21 +40,25 @@ CREATE TABLE stored_unpublished (
     base_url VARCHAR NOT NULL
 );
 
+-- Each stored column costs a twentieth of the time that it takes to land a trade, so two of them do two jobs.
 CREATE TABLE stored_trades (
     instrument_id INTEGER USING COMPRESSION bitpacking,
     timestamp_ms BIGINT USING COMPRESSION bitpacking,
-    -- Apart, so that a source pays only for the digits that it has.
-    microseconds SMALLINT USING COMPRESSION bitpacking,
-    nanoseconds SMALLINT USING COMPRESSION bitpacking,
+    -- The time past the millisecond with its halves swapped, so that a source pays only for the digits that it has.
+    fine_time INTEGER USING COMPRESSION bitpacking,
     agg_trade_id BIGINT USING COMPRESSION bitpacking,
     price DOUBLE,
-    -- In the exchange's own unit, which has few digits: contracts, or coin where contract_size is NULL.
+    -- In the exchange's own unit, which has few digits.
     size DOUBLE,
-    contract_size DOUBLE USING COMPRESSION rle,
-    is_inverse BOOLEAN USING COMPRESSION bitpacking,
+    -- 0 where size is coin. Else it is contracts, each of this much coin or, if negative, quote currency.
+    multiplier DOUBLE USING COMPRESSION rle,
     first_trade_id BIGINT USING COMPRESSION bitpacking,
     trade_count INTEGER USING COMPRESSION bitpacking,
-    is_buyer_maker BOOLEAN USING COMPRESSION bitpacking
+    is_buyer_maker BOOLEAN USING COMPRESSION bitpacking,
+    microseconds INTEGER AS (fine_time % 1000),
+    nanoseconds INTEGER AS (fine_time // 1000),
+    contract_size DOUBLE AS (nullif(abs(multiplier), 0)),
+    is_inverse BOOLEAN AS (multiplier < 0)
 );
 
 -- 1m bars, both built from trades and as published. Where a minute has both, one of them is hidden.

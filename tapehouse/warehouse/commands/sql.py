@@ -9,21 +9,20 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import click
 
 from tapehouse.core.errors import InputError
 from tapehouse.core.spreadsheet import FORMULA, NUMBER
 from tapehouse.core.terminal import json_option, jsonable, print_table
+from tapehouse.warehouse.results import convert_columns, plain_rows
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
 
 _TABLE_ROWS = 1000
-_FETCH_ROWS = 10_000
 
 log = logging.getLogger(__name__)
 
@@ -71,55 +70,29 @@ def _read(file: TextIO) -> str:
         raise InputError(f"{file.name} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def _project(result: DuckDBPyRelation, by_type: dict[str, str]) -> DuckDBPyRelation:
-    """Each column through the SQL for its type, in which `{0}` stands for the column."""
-    columns = [
-        by_type.get(kind.id, "{0}").format(f"#{number}") + ' AS "' + name.replace('"', '""') + '"'
-        for number, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), 1)
-    ]
-    return result.project(", ".join(columns))
-
-
-def _for_python(result: DuckDBPyRelation) -> DuckDBPyRelation:
-    return _project(result, {"timestamp with time zone": "{0}::TIMESTAMP", "interval": "{0}::VARCHAR"})
-
-
 def _write_table(result: DuckDBPyRelation, path: Path) -> None:
-    rows = _for_python(result).limit(_TABLE_ROWS + 1).fetchall()
+    rows = list(plain_rows(result.limit(_TABLE_ROWS + 1)))
     with path.open("w", encoding="utf-8") as file, redirect_stdout(file):
-        print_table(result.columns, ([_plain(cell) for cell in row] for row in rows[:_TABLE_ROWS]))
+        print_table(result.columns, rows[:_TABLE_ROWS])
     if len(rows) > _TABLE_ROWS:
         log.info(f"Only the first {_TABLE_ROWS:,} rows are shown. Get them all with --format csv.")
 
 
 def _write_csv(result: DuckDBPyRelation, path: Path) -> None:
     """Text that a spreadsheet would run gets a leading apostrophe."""
-    is_formula = (
-        f"regexp_matches({{0}}, '^(?:{FORMULA.pattern})') AND NOT regexp_full_match({{0}}, '{NUMBER.pattern}')"
-    )
-    _project(result, {"varchar": f"if({is_formula}, chr(39) || {{0}}, {{0}})"}).write_csv(str(path), header=True)
+    is_formula = f"regexp_matches({{0}}, '^(?:{FORMULA.pattern})') AND NOT regexp_full_match({{0}}, '{NUMBER.pattern}')"
+    convert_columns(result, {"varchar": f"if({is_formula}, chr(39) || {{0}}, {{0}})"}).write_csv(str(path), header=True)
 
 
 def _write_json(result: DuckDBPyRelation, path: Path) -> None:
     names = result.columns
     if len(set(names)) < len(names):
         raise InputError("Two columns of the result have one name, which JSON cannot hold. Rename one with AS.")
-    result, separator = _for_python(result), ""
     with path.open("w", encoding="utf-8") as file:
         file.write("[")
-        while rows := result.fetchmany(_FETCH_ROWS):
-            for row in rows:
-                file.write(f"{separator}\n{json.dumps(jsonable(dict(zip(names, map(_plain, row), strict=True))))}")
-                separator = ","
+        for number, row in enumerate(plain_rows(result)):
+            file.write(f"{',' * bool(number)}\n{json.dumps(jsonable(dict(zip(names, row, strict=True))))}")
         file.write("\n]\n")
-
-
-def _plain(cell: Any) -> object:
-    if isinstance(cell, list):
-        return list(map(_plain, cell))
-    if isinstance(cell, dict):
-        return {key: _plain(value) for key, value in cell.items()}
-    return float(cell) if isinstance(cell, Decimal) else cell
 
 
 _WRITERS: dict[str, Callable[[DuckDBPyRelation, Path], None]] = {

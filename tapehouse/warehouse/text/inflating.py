@@ -1,4 +1,4 @@
-"""The bytes of a plain, gzipped or zipped file, in chunks."""
+"""The bytes of a plain, .gz, .zst or .zip file, in chunks."""
 
 from __future__ import annotations
 
@@ -25,10 +25,13 @@ def read_chunks(path: Path, chunk_bytes: int = _CHUNK_BYTES) -> Generator[bytes]
     limit = max(_ALWAYS_ALLOWED_BYTES, MAX_RATIO * path.stat().st_size)
     try:
         with path.open("rb") as file:
-            if path.suffix.lower() == ".zip":
+            suffix = path.suffix.lower()
+            if suffix == ".zip":
                 chunks = _unzip(path, file, limit, chunk_bytes)
+            elif suffix == ".zst":
+                chunks = _unzstd(file, chunk_bytes)
             else:
-                stream = igzip.IGzipFile(fileobj=file) if path.suffix.lower() == ".gz" else file
+                stream = igzip.IGzipFile(fileobj=file) if suffix == ".gz" else file
                 chunks = iter(lambda: stream.read(chunk_bytes), b"")
             total = 0
             for chunk in chunks:
@@ -42,6 +45,16 @@ def read_chunks(path: Path, chunk_bytes: int = _CHUNK_BYTES) -> Generator[bytes]
 def _check_size(path: Path, size: int, limit: int) -> None:
     if size > limit:
         raise DataError(f"{path.name} inflates past the limit of {MAX_RATIO} times its size, as no real archive does.")
+
+
+def _unzstd(file: BinaryIO, chunk_bytes: int) -> Iterator[bytes]:
+    import pyarrow as pa
+
+    stream = pa.CompressedInputStream(file, "zstd")
+    try:
+        yield from iter(lambda: stream.read(chunk_bytes), b"")
+    except OSError as error:
+        raise EOFError(error) from error
 
 
 def _unzip(path: Path, file: BinaryIO, limit: int, chunk_bytes: int) -> Iterator[bytes]:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import codecs
-from collections import deque
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tapehouse.core.errors import DataError
+from tapehouse.warehouse.ahead import running_ahead
 from tapehouse.warehouse.columns import Columns, join, take
 from tapehouse.warehouse.text.inflating import read_chunks
 
@@ -143,19 +142,20 @@ class TextTable:
 
     def _whole_lines(self) -> Iterator[tuple[bytes, int, int]]:
         """Pieces of text, each with the start and the stop of its whole lines."""
-        chunks = read_chunks(self.path)
+        chunks, is_small = read_chunks(self.path), self.path.stat().st_size < _SMALL_FILE_BYTES
         skip, rest = self._head.size, b""
-        for chunk in chunks if self.path.stat().st_size < _SMALL_FILE_BYTES else _ahead(chunks):
-            start, skip = min(skip, len(chunk)), max(skip - len(chunk), 0)
-            if (stop := chunk.rfind(b"\n", start) + 1) and rest:
-                first_end = chunk.index(b"\n", start) + 1
-                seam = rest + chunk[start:first_end]
-                yield seam, 0, len(seam)
-                start, rest = first_end, b""
-            yield chunk, start, stop
-            rest += chunk[max(start, stop) :]
-            if len(rest) > MAX_LINE_BYTES:
-                raise DataError(f"{self.path.name} has a line of more than {MAX_LINE_BYTES:,} bytes.")
+        with closing(chunks) if is_small else running_ahead(chunks, _CHUNKS_AHEAD) as inflated:
+            for chunk in inflated:
+                start, skip = min(skip, len(chunk)), max(skip - len(chunk), 0)
+                if (stop := chunk.rfind(b"\n", start) + 1) and rest:
+                    first_end = chunk.index(b"\n", start) + 1
+                    seam = rest + chunk[start:first_end]
+                    yield seam, 0, len(seam)
+                    start, rest = first_end, b""
+                yield chunk, start, stop
+                rest += chunk[max(start, stop) :]
+                if len(rest) > MAX_LINE_BYTES:
+                    raise DataError(f"{self.path.name} has a line of more than {MAX_LINE_BYTES:,} bytes.")
         yield rest + b"\n", 0, len(rest) + 1
 
     def _fault(self, line: bytes, number: int, cell: int, field: Field | None) -> DataError:
@@ -202,15 +202,6 @@ class _Batch:
         if "size" in columns:
             columns |= {"microseconds": self._microseconds[: self.rows], "nanoseconds": self._nanoseconds[: self.rows]}
         return columns
-
-
-def _ahead(chunks: Generator[bytes]) -> Iterator[bytes]:
-    """Inflate on another thread while the last chunks are scanned."""
-    with closing(chunks), ThreadPoolExecutor(1) as inflater:
-        pending = deque(inflater.submit(next, chunks, None) for _ in range(_CHUNKS_AHEAD))
-        while (chunk := pending.popleft().result()) is not None:
-            pending.append(inflater.submit(next, chunks, None))
-            yield chunk
 
 
 def batches_of(rows: Columns) -> Iterator[Columns]:
