@@ -19,6 +19,7 @@ from tapehouse.trading.orderflow_settings import Regime
 from tapehouse.trading.risk import Outlook, RiskEngine
 from tapehouse.trading.scoring import TrackRecord
 from tapehouse.trading.signals import FEATURE_PREFIX
+from tapehouse.trading.strategy import Strategy
 
 if TYPE_CHECKING:
     from tapehouse.analytics.learning.storage import StoredModel
@@ -28,12 +29,12 @@ _EVEN_ODDS = 0.5
 
 
 class GateLeg(NamedTuple):
-    """`profile` may have `favoured_regimes`, `barred_regimes` and `size_scale`, as a Strategy does."""
+    """A SQL strategy has no `strategy`, and so the base class's regimes and scale."""
 
     name: str
     history: History
     is_inverse: bool = False
-    profile: object = None
+    strategy: Strategy | None = None
 
 
 def build_gate(
@@ -82,7 +83,7 @@ class Gate:
 
     def review(self, entry: Entry, account: Account) -> Verdict:
         leg, settings = self._legs[entry.leg], self._settings
-        features = leg.history.features(MINUTE_MS)
+        traits, features = leg.strategy or Strategy, leg.history.features(MINUTE_MS)
         minute = int(leg.history.minutes.time_ms.searchsorted(entry.decision_ms - MINUTE_MS, "right")) - 1
         regime = Regime(features["regime"][minute]) if minute >= 0 else Regime.UNKNOWN
 
@@ -90,10 +91,9 @@ class Gate:
             return TrackRecord(account.closed_trades, self._is_own_leg[leg.name], entry.decision_ms, settings.score)
 
         if settings.scoring:
-            favoured, barred = (getattr(leg.profile, name, ()) for name in ("favoured_regimes", "barred_regimes"))
-            if regime in barred:
+            if regime in traits.barred_regimes:
                 return Verdict(refusal="barred_regime")
-            if track_record().score(regime, favoured, barred) < settings.score.minimum:
+            if track_record().score(regime, traits.favoured_regimes) < settings.score.minimum:
                 return Verdict(refusal="low_score")
 
         win_rate = None
@@ -108,9 +108,8 @@ class Gate:
             return Verdict()
         if win_rate is None:
             win_rate = track_record().win_rate
-        size_scale = getattr(leg.profile, "size_scale", 1.0)
         odds = _EVEN_ODDS if win_rate is None else win_rate
-        outlook = Outlook(features["atr"][: minute + 1], regime, odds, size_scale, leg.is_inverse)
+        outlook = Outlook(features["atr"][: minute + 1], regime, odds, traits.size_scale, leg.is_inverse)
         return self._risk.size(entry, account, outlook)
 
     def _predict(self, entry: Entry, account: Account, trade: Row) -> float | None:

@@ -43,10 +43,13 @@ class OrderflowStrategy(Strategy, ABC):
         self._scans += 1
         if _is_unknown(flow.cvd_1m):
             self._scans_without_sides += 1
-        elif (side := self.choose_side(flow)) and self.now_ms >= self._resting_until_ms and self.position.is_flat:
-            if exits := self.exits(flow, side, self.bars_of("1m")[-1].close):
-                (self.go_long if side > 0 else self.go_short)(**exits)
-                self._resting_until_ms = self.now_ms + self.cooldown_seconds * SECOND_MS
+            return
+        side = self.choose_side(flow)
+        if not side or self.now_ms < self._resting_until_ms or not self.may_open:
+            return
+        if exits := self.exits(flow, side, self.bars_of("1m")[-1].close):
+            (self.go_long if side > 0 else self.go_short)(**exits)
+            self._resting_until_ms = self.now_ms + self.cooldown_seconds * SECOND_MS
 
     def on_stop(self) -> None:
         if self._scans_without_sides:

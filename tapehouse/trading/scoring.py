@@ -40,9 +40,7 @@ class TrackRecord:
             return None
         return int(np.count_nonzero(self._pnl > 0)) / len(self._pnl)
 
-    def score(self, regime: Regime, favoured: Collection[Regime], barred: Collection[Regime]) -> float:
-        if regime in barred:
-            return 0.0
+    def score(self, regime: Regime, favoured: Collection[Regime]) -> float:
         factor = self._settings.favoured_factor if regime in favoured else self._settings.other_factor
         return min(1.0, self._merit() * factor)
 

@@ -104,15 +104,15 @@ def record(trades):
 def test_the_score_is_win_rate_times_mean_r_with_a_sharpe_bonus():
     track = record(closed([20, -10, -10, 30] * 8))
     merit = 0.5 * 0.75 * (1 + 0.4201 / 3)
-    favoured, barred = {Regime.RANGE}, {Regime.TREND_UP}
-    scores = [track.score(regime, favoured, barred) for regime in (Regime.RANGE, Regime.UNKNOWN, Regime.TREND_UP)]
-    assert scores == pytest.approx([1.2 * merit, 0.7 * merit, 0], abs=1e-5)
-    assert record(closed([-10, 1] * 20)).score(Regime.RANGE, favoured, barred) == 0
-    assert record(closed([50, 60] * 20)).score(Regime.RANGE, favoured, barred) == 1
+    favoured = {Regime.RANGE}
+    scores = [track.score(regime, favoured) for regime in (Regime.RANGE, Regime.UNKNOWN)]
+    assert scores == pytest.approx([1.2 * merit, 0.7 * merit], abs=1e-5)
+    assert record(closed([-10, 1] * 20)).score(Regime.RANGE, favoured) == 0
+    assert record(closed([50, 60] * 20)).score(Regime.RANGE, favoured) == 1
 
 
 def test_only_a_strategys_own_trades_of_the_last_30_days_count():
     old, foreign = closed([-10] * 40, entry_ms=NOW - 30 * DAY_MS - 1), closed([-10] * 40, leg=1)
     track = record(np.concatenate([old, foreign, closed([-10] * 29)]))
-    assert (track.win_rate, track.score(Regime.RANGE, (), ())) == (None, pytest.approx(0.35))
+    assert (track.win_rate, track.score(Regime.RANGE, ())) == (None, pytest.approx(0.35))
     assert record(np.concatenate([old, foreign, closed([-10, 10, 10] * 10)])).win_rate == pytest.approx(2 / 3)

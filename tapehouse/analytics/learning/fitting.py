@@ -14,7 +14,8 @@ from tapehouse.core.market import Bools, Floats
 from tapehouse.trading.gate_settings import ModelKind
 
 # Journals are small and noisy, so the trees are shallow and their leaves large.
-_TREES = 100
+_FOREST_TREES = 50
+_BOOSTED_TREES = 100
 _MIN_LEAF_TRADES = 10
 _MIN_LEAF_SHARE = 0.02
 _MAX_TREE_TRADES = 5000
@@ -46,10 +47,14 @@ def new_estimator(kind: ModelKind, trades: int) -> Any:
         return import_extra("sklearn.linear_model", "ml").LogisticRegression(C=0.1, max_iter=500)
     if kind == "forest":
         return import_extra("sklearn.ensemble", "ml").RandomForestClassifier(
-            _TREES, max_depth=6, min_samples_leaf=leaf_trades, max_samples=min(trades, _MAX_TREE_TRADES), random_state=0
+            _FOREST_TREES,
+            max_depth=6,
+            min_samples_leaf=leaf_trades,
+            max_samples=min(trades, _MAX_TREE_TRADES),
+            random_state=0,
         )
     return import_extra("lightgbm", "ml").LGBMClassifier(
-        n_estimators=_TREES,
+        n_estimators=_BOOSTED_TREES,
         learning_rate=0.03,
         num_leaves=7,
         min_child_samples=leaf_trades,

@@ -57,7 +57,7 @@ class Validated(NamedTuple):
 
 def forward_splits(decision_ms: Ints, exit_ms: Ints, embargo_ms: int) -> Iterator[Split]:
     for start, end in pairwise(round(edge * len(decision_ms)) for edge in _BLOCK_EDGES):
-        yield Split(np.flatnonzero(exit_ms[:start] + embargo_ms <= decision_ms[start]), slice(start, end))
+        yield Split(np.flatnonzero(exit_ms[:start] + embargo_ms < decision_ms[start]), slice(start, end))
 
 
 def validate(sample: Sample, kind: ModelKind, embargo_ms: int) -> Validated:

@@ -56,7 +56,7 @@ def test_no_training_trade_is_open_or_within_the_embargo_when_a_test_trade_begin
     decision = np.sort(random.integers(0, 10_000, 200))
     exit = decision + random.integers(1, longest + 1, 200)
     for train, test in forward_splits(decision, exit, embargo):
-        assert set(train) == {row for row in range(200) if exit[row] + embargo <= decision[test].min()}
+        assert set(train) == {row for row in range(200) if exit[row] + embargo < decision[test].min()}
 
 
 def test_later_outcomes_change_no_earlier_prediction():

@@ -1,0 +1,152 @@
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tapehouse import BacktestEngine, Strategy, Warehouse
+from tapehouse.analytics.learning.journal import JournalFilter
+from tapehouse.analytics.learning.storage import load_model
+from tapehouse.analytics.learning.training import train
+from tapehouse.core.errors import DataError, InputError
+from tapehouse.core.market import Bars
+from tapehouse.core.times import DAY_MS
+from tapehouse.trading.orderflow_settings import FEATURE_NAMES, Regime
+from tests.analytics.learning.markets import land_bars, market
+
+# Blind to the order flow: every half hour a side by the toss of a coin. Only a model can make it pay.
+TOSS = """
+SELECT time, if(hash(time) % 2 = 0, 'long', 'short') AS side, 0.6 AS stop_pct, 0.6 AS target_pct, 29 AS max_minutes,
+    minute(time) AS feature_minute
+FROM bars WHERE minute(time) % 30 = 0
+"""
+BARS = market(24, seed=0, edge=0.15)
+FREE = {"taker_fee": 0, "maker_fee": 0, "slippage": 0}
+REGIME_FACTORS = {"TREND_UP": 1, "TREND_DOWN": 1, "RANGE": 0.8, "EXPANSION": 0.7, "UNKNOWN": 0.7, "COMPRESSION": 0.6}
+
+
+@pytest.fixture(scope="module")
+def warehouse(tmp_path_factory):
+    """With a model named `toss`, of the first 16 days."""
+    warehouse = Warehouse(tmp_path_factory.mktemp("gates") / "test.duckdb")
+    land_bars(warehouse, BARS)
+    result = BacktestEngine(warehouse).run(TOSS, "COIN", end="2024-01-16")
+    train(warehouse, JournalFilter([result.run_id]), "toss", kinds=["logistic"])
+    return warehouse
+
+
+def later(warehouse, strategy=TOSS, **settings):
+    return BacktestEngine(warehouse, **settings).run(strategy, "COIN", "2024-01-17", store=False)
+
+
+def predictions(warehouse, trades):
+    model = load_model(warehouse, "toss").model
+    rows = trades[[*FEATURE_NAMES, "feature_minute"]].astype(float)
+    rows["regime"] = [Regime[name] for name in trades.regime]
+    rows["side"] = np.where(trades.direction == "long", 1, -1)
+    return np.array([model.win_rate(row) for row in rows.to_dict("records")])
+
+
+def assert_stakes(trades, win_rates):
+    """Of a run without costs and with a volatility factor of 1, in which each trade is over before the next."""
+    equity = 10_000 + trades.pnl.cumsum().shift(fill_value=0)
+    expected = equity * 0.005 * trades.regime.map(REGIME_FACTORS) * np.clip(2 * win_rates - 1, 0.05, 0.25) / 0.25
+    assert len(trades) > 300
+    assert_allclose(trades.quantity * (trades.entry_price - trades.sl_price).abs(), expected, 1e-6)
+
+
+PLAIN_RISK = {"risk_pct": 0.5, "normal_factor": 1, "volatile_factor": 1, "daily_loss_pct": 100}
+
+
+def test_without_a_model_the_win_rate_is_that_of_the_trades_closed_by_then(warehouse):
+    biased = TOSS.replace("hash(time) % 2 = 0", "cvd_15m > 0")
+    trades = later(warehouse, biased, risk_engine=True, risk=PLAIN_RISK, **FREE).trades
+    assert_stakes(trades, trades.win.astype(float).expanding(30).mean().shift().fillna(0.5))
+
+
+def test_a_model_switches_the_risk_engine_on_and_gives_it_the_win_rate(warehouse):
+    trades = later(warehouse, model="toss", risk=PLAIN_RISK, **FREE).trades
+    assert_stakes(trades, predictions(warehouse, trades))
+
+
+def test_a_threshold_skips_exactly_the_signals_below_it(warehouse):
+    every = later(warehouse).trades
+    result = later(warehouse, model="toss", model_threshold=0.5, risk_engine=False)
+    is_kept = predictions(warehouse, every) >= 0.5
+    assert result.trades.decision_ms.tolist() == every.decision_ms[is_kept].tolist()
+    assert result.record.notes.not_traded["below_model_threshold"] == (~is_kept).sum()
+    assert "model toss" in result.record.fingerprint()
+
+
+@pytest.mark.parametrize(
+    ("strategy", "start", "settings", "message"),
+    [
+        (TOSS, "2024-01-16", {"model": "toss"}, "training window of 2024-01-01"),
+        (TOSS, "2024-01-17", {"model": "tos"}, "Did you mean 'toss'"),
+        (TOSS, "2024-01-17", {"model_threshold": 0.5}, "needs a model"),
+        (TOSS.replace("feature_minute", "feature_other"), "2024-01-17", {"model": "toss"}, "reads feature_minute"),
+    ],
+)
+def test_refusals(warehouse, strategy, start, settings, message):
+    with pytest.raises(InputError, match=message):
+        BacktestEngine(warehouse, **settings).run(strategy, "COIN", start, store=False)
+
+
+def test_a_model_is_refused_where_its_features_are_not_held(warehouse):
+    plain = Bars(BARS.time_ms, BARS.open, BARS.high, BARS.low, BARS.close, BARS.volume)[-1440:]
+    with pytest.raises(DataError, match="reads cvd_1m"):
+        BacktestEngine(warehouse, model="toss").run(TOSS, bars=plain, store=False)
+
+
+def test_a_rolling_model_learns_from_closed_trades_alone():
+    def run(bars, **settings):
+        return BacktestEngine(**settings).run(TOSS, bars=bars)
+
+    rolling = {"model": "rolling", "model_threshold": 0.5, "risk_engine": False, "rolling": {"retrain_days": 4}}
+    plain, whole, short = run(BARS), run(BARS, **rolling), run(BARS[: 14 * 1440], **rolling)
+    assert whole.trades.decision_ms[:200].equals(plain.trades.decision_ms[:200])
+    assert whole.trades.win[200:].mean() > plain.trades.win[200:].mean() + 0.1
+    assert len(short.trades) > 250
+    assert short.trades.pnl[:-1].equals(whole.trades.pnl[: len(short.trades) - 1])
+
+
+class EveryHalfHour(Strategy):
+    scan_interval_candles = 30
+    barred_regimes = frozenset({Regime.RANGE})
+
+    def scan(self):
+        self.go_long(stop_pct=0.5, max_minutes=2)
+
+
+def test_scoring_bars_regimes_and_rests_a_loser_until_its_trades_age_out():
+    result = BacktestEngine(scoring=True, score={"window_days": 5}, taker_fee=0.005).run(EveryHalfHour, bars=BARS)
+    entered = result.trades.timestamp_ms
+    assert "RANGE" not in set(result.trades.regime)
+    assert {"barred_regime", "low_score"} <= set(result.record.notes.not_traded)
+    assert entered[29] - entered[0] < 2 * DAY_MS
+    assert 5 * DAY_MS < entered[30] - entered[0] < 5.2 * DAY_MS
+
+
+def test_signals_of_one_bar_cannot_pass_the_limit_of_open_trades():
+    bars = {symbol: BARS[:200] for symbol in "ABCDE"}
+    result = BacktestEngine(risk_engine=True).run(TOSS.replace("SELECT time,", "SELECT time, symbol,"), bars=bars)
+    assert set(result.trades.groupby("decision_ms").size()) == {3}
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("edge", [0.25, 0])
+def test_the_whole_loop_finds_a_planted_edge_and_none_in_a_random_walk(cli, db, tmp_path, edge, seed):
+    land_bars(Warehouse(db), market(20 if edge else 14, seed, edge))
+    BacktestEngine(db).run(TOSS, "COIN", end="2024-01-14")
+    result = json.loads(cli("train", "--name", "toss", "-o", tmp_path / "model.html", "--json").stdout)
+    assert result["better_than_chance"] == bool(edge)
+    if edge:
+        without, sized, filtered = (
+            BacktestEngine(db, risk_engine=True, **model)
+            .run(TOSS, "COIN", "2024-01-15", store=False)
+            .metrics["net_pnl"]
+            for model in ({}, {"model": "toss"}, {"model": "toss", "model_threshold": 0.6})
+        )
+        assert result["auc"] > 0.65
+        assert without < sized
+        assert without < 0 < filtered
