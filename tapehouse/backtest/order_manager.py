@@ -7,81 +7,128 @@ from typing import Any, Unpack
 
 from tapehouse.backtest.exchange import state
 from tapehouse.backtest.exchange.driver import SimulatedExchange
-from tapehouse.backtest.exchange.state import Action, Outcome, Stop
-from tapehouse.backtest.own_features import OwnFeatures
+from tapehouse.backtest.exchange.state import QUEUE_LENGTH, Action, Outcome, Stop, Ticket
+from tapehouse.backtest.own_features import NO_TAG, OwnFeatures
 from tapehouse.core.errors import InputError
 from tapehouse.core.instrument import Instrument
-from tapehouse.core.ledger import ExitReason
+from tapehouse.core.ledger import FILL, ExitReason
 from tapehouse.trading.orders import EXIT_NAMES, ExitOptions, Fill, Order, Position, Status, checked_terms
 from tapehouse.trading.views import Clock
 
 # Plain ints: ctypes stores them faster than enum members.
 _ORDER, _SIGNAL, _CANCEL, _HAS_NEWS = Action.ORDER.value, Action.SIGNAL.value, Action.CANCEL.value, Stop.HAS_NEWS.value
 _EXIT_NAMES = frozenset(EXIT_NAMES)
+_TIDY_EVERY_IDS = 1024
+_QUEUE_ROOM = QUEUE_LENGTH - 1  # the last place is for the request that finishes the run
 
 
-def _ending(outcome: Outcome) -> tuple[Status, str | None]:
-    if outcome == Outcome.FILLED:
-        return "filled", None
-    return "cancelled" if outcome <= Outcome.UNFILLED_AT_END else "rejected", outcome.name.lower()
+class MockOrder(Order):
+    """It reads its state from the exchange's ticket when asked, so an order that is never looked at costs little."""
 
+    __slots__ = ("_link",)
+    _link: Link
 
-_ENDINGS = [_ending(outcome) for outcome in Outcome]
+    @property
+    def _ticket(self) -> Ticket:
+        self._link.flush()
+        return self._link.exchange.tickets[self.id]
+
+    @property
+    def status(self) -> Status:
+        ticket = self._ticket
+        if not ticket.has_ended or ticket.outcome == Outcome.FILLED:
+            return "filled" if ticket.has_ended else "open"
+        return "cancelled" if ticket.outcome <= Outcome.UNFILLED_AT_END else "rejected"
+
+    @property
+    def reason(self) -> str | None:
+        ticket = self._ticket
+        return Outcome(ticket.outcome).name.lower() if ticket.has_ended and ticket.outcome != Outcome.FILLED else None
+
+    @property
+    def filled_quantity(self) -> float:
+        return self._ticket.filled_quantity
 
 
 class Link:
-    """What the order managers of one run share: the way to the exchange, and the news that comes back."""
+    """What the order managers of one run share: the queue to the exchange, and the news that comes back.
+
+    Requests wait in the queue until the clock moves on, or until the strategy reads something that they may change.
+    """
 
     def __init__(self, exchange: SimulatedExchange, clock: Clock, exit_plan: Mapping[str, float]) -> None:
-        self.exchange, self.clock, self.exit_plan = exchange, clock, exit_plan
-        self.state, self.request, self._endings = exchange.state, exchange.state.request, exchange.state.endings
+        self.exchange, self.state, self.clock, self.exit_plan = exchange, exchange.state, clock, exit_plan
         self.managers: list[MockOrderManager] = []
         self.own_features = OwnFeatures()
-        self.open_orders: dict[int, tuple[Order, MockOrderManager]] = {}
+        self.placed: dict[int, tuple[Order, MockOrderManager]] = {}
+        """By id: every open order, and some that have ended."""
         self.news: list[tuple[Callable[[Any], None], Fill | Order]] = []
         """Calls that strategies are owed."""
-        self.review: Callable[[MockOrderManager, Order], Order | None] | None = None
-        """Gives the order to send in an entry's place, if any."""
+        self.review: Callable[[MockOrderManager, int, dict[str, Any], bool], Order | None] | None = None
+        """Sees each order first. It may change the terms, or give the order that is to stand in its place."""
+        self.tidy_at_id = 0
+        self._queue = list(self.state.queue)
         self._fills_read = 0
 
-    def send(self) -> None:
-        """Bring the exchange up to the clock, have it act on `request`, and read what has come of it."""
+    def next_request(self, action: int, leg: int) -> state.Request:
+        x = self.state
+        queued = x.queued
+        if queued == _QUEUE_ROOM:
+            self.sync()
+            queued = 0
+        if not queued:
+            x.queue_ms = self.clock.now_ms
+            x.quiet_until_ms = 0
+        x.queued = queued + 1
+        request = self._queue[queued]
+        request.action = action
+        request.leg = leg
+        return request
+
+    def flush(self) -> None:
+        if self.state.queued:
+            self.sync()
+
+    def sync(self) -> None:
+        """Bring the exchange up to the clock. It lags only over minutes in which nothing can fill."""
         while self.exchange.advance(self.clock.now_ms) == _HAS_NEWS:
             pass
         self.read_news()
 
+    def tidy(self) -> None:
+        """Forget the orders that have ended, and make room for more tickets."""
+        self.sync()
+        slots = (market.first_order for market in self.state.markets[: self.state.market_count])
+        self.placed = {id: self.placed[id] for slot in slots for id in self.open_ids(slot)}
+        self.tidy_at_id = self.state.last_order_id + _TIDY_EVERY_IDS
+        # The exchange gives ids to orders of its own, but those have no tickets.
+        if self.tidy_at_id >= len(self.exchange.tickets):
+            self.exchange.make_tickets(2 * self.tidy_at_id)
+
+    def open_ids(self, slot: int) -> Iterator[int]:
+        """Of the orders with tickets, in a market's list."""
+        while slot:
+            order = self.state.orders[slot]
+            if order.is_open and order.has_ticket:
+                yield order.id
+            slot = order.next
+
     def read_news(self) -> None:
         x = self.state
-        if x.fill_count > self._fills_read:
-            self._read_fills()
-        if count := x.ending_count:
-            x.ending_count = 0
-            for ending in self._endings[:count]:
-                order_id = ending.order_id
-                if known := self.open_orders.pop(order_id, None):
-                    order, manager = known
-                    order.status, order.reason = _ENDINGS[ending.outcome]
-                    if manager.on_order:
-                        self.news.append((manager.on_order, order))
-
-    def _read_fills(self) -> None:
-        fills = self.exchange.fills[self._fills_read :]
-        self._fills_read += len(fills)
-        names = ("leg", "order_id", "time_ms", "side", "price", "quantity", "fee", "is_maker", "reason")
-        for leg, order_id, time_ms, side, price, quantity, fee, is_maker, reason in zip(
-            *(fills[name].tolist() for name in names), strict=True
-        ):
-            manager = self.managers[leg]
-            manager.owner.known_position = None
-            if known := self.open_orders.get(order_id):
-                order, _ = known
-                order.filled_quantity += quantity
+        if not x.rules.reports_news:
+            return
+        for row in self.exchange.fills[self._fills_read :] if x.fill_count > self._fills_read else ():
+            fill = dict(zip(FILL.names or (), row.item(), strict=True))
+            manager = self.managers[fill["leg"]]
             if manager.on_fill:
-                exit_reason = ExitReason(reason).name.lower() if reason >= 0 else None
-                fill = Fill(
-                    manager.instrument.symbol, order_id, time_ms, side, price, quantity, fee, is_maker, exit_reason
-                )
-                self.news.append((manager.on_fill, fill))
+                fill["symbol"] = manager.instrument.symbol
+                fill["exit_reason"] = ExitReason(fill["reason"]).name.lower() if fill["reason"] >= 0 else None
+                self.news.append((manager.on_fill, Fill(*(fill[name] for name in Fill._fields))))
+        for order_id in x.endings[: x.ending_count]:
+            order, manager = self.placed.pop(order_id)
+            if manager.on_order:
+                self.news.append((manager.on_order, order))
+        self._fills_read, x.ending_count = x.fill_count, 0
 
 
 class MockOrderManager:
@@ -91,25 +138,26 @@ class MockOrderManager:
         self.instrument, self.leg = instrument, len(link.managers)
         link.managers.append(self)
         leg = link.state.legs[self.leg]
-        self.owner, self.market = link.managers[leg.owner], link.state.markets[leg.market]
-        self.known_position: Position | None = None
+        self.owner, self.market = leg.owner, link.state.markets[leg.market]
         self.on_fill: Callable[[Fill], None] | None = None
         self.on_order: Callable[[Order], None] | None = None
-        self._link, self._request = link, link.request
+        self._link, self._state = link, link.state
+        self._position, self._position_at_fill = Position(), -1
 
     @property
     def position(self) -> Position:
-        owner = self.owner
-        if owner.known_position is None:
-            owner.known_position = self._read_position()
-        return owner.known_position
+        if self._state.queued:
+            self._link.sync()
+        if self.market.fill_count != self._position_at_fill:
+            self._position, self._position_at_fill = self._read_position(), self.market.fill_count
+        return self._position
 
     def held_positions(self) -> Iterator[state.Position]:
         """The exchange's own records: one, or with `overlap` one for each open trade."""
         slot = self.market.first_position
         while slot:
-            position = self._link.state.positions[slot]
-            if position.owner == self.owner.leg:
+            position = self._state.positions[slot]
+            if position.owner == self.owner:
                 yield position
             slot = position.next
 
@@ -126,33 +174,39 @@ class MockOrderManager:
 
     @property
     def open_orders(self) -> Sequence[Order]:
-        return [order for order, manager in self._link.open_orders.values() if manager is self]
+        link = self._link
+        link.flush()
+        placed = map(link.placed.__getitem__, link.open_ids(self.market.first_order))
+        return [order for order, manager in placed if manager is self]
 
     @property
     def wallet(self) -> float:
-        self._link.send()
-        return self._link.state.wallet
+        self._link.sync()
+        return self._state.wallet
 
     @property
     def equity(self) -> float:
-        self._link.send()
-        return self._link.state.equity
+        self._link.sync()
+        return self._state.equity
 
-    def submit(self, order: Order) -> Order:
-        link, sent = self._link, order
-        if link.exit_plan and order.side and "reduce_only" not in order.terms:
-            order.terms = {**link.exit_plan, **order.terms}
-        if link.review:
-            reviewed = link.review(self, order)
-            if reviewed is None:
-                return order
-            sent = reviewed
-        request = self._write(_SIGNAL if sent.is_signal else _ORDER, sent.terms)
-        request.side = sent.side
-        # No order is made while the exchange catches up with the clock: it lags only over quiet minutes.
-        sent.id = order.id = link.state.last_order_id + 1
-        link.open_orders[sent.id] = sent, self
-        link.send()
+    def place(self, side: int, terms: dict[str, Any], is_signal: bool = False) -> Order:
+        link, x = self._link, self._state
+        if link.exit_plan and side and "reduce_only" not in terms:
+            terms = {**link.exit_plan, **terms}
+        if link.review and (instead := link.review(self, side, terms, is_signal)):
+            return instead
+        if x.last_order_id >= link.tidy_at_id or x.queued == _QUEUE_ROOM:
+            link.tidy()
+        tag = link.own_features.add_row(terms["features"]) if "features" in terms else NO_TAG
+        request = link.next_request(_SIGNAL if is_signal else _ORDER, self.leg)
+        request.side = side
+        request.order_id = x.last_order_id = order_id = x.last_order_id + 1
+        if tag != NO_TAG:
+            request.tag = tag
+        _write(request, terms)
+        order = MockOrder(order_id, side, terms, is_signal)
+        order._link = link
+        link.placed[order_id] = order, self
         return order
 
     def modify(
@@ -163,41 +217,32 @@ class MockOrderManager:
         limit_price: float | None = None,
         stop_price: float | None = None,
     ) -> None:
-        terms = checked_terms({"quantity": quantity, "limit_price": limit_price, "stop_price": stop_price})
+        terms = checked_terms(quantity, {"limit_price": limit_price, "stop_price": stop_price})
         for name in terms.keys() - order.terms.keys() - {"quantity"}:
             raise InputError(f"The order has no {name} to modify. Cancel it and place another.")
         if order.is_open:
             order.terms.update(terms)
-            self._write(Action.MODIFY, terms).order_id = order.id
-            self._link.send()
+            request = self._link.next_request(Action.MODIFY, self.leg)
+            request.order_id = order.id
+            _write(request, terms)
 
     def cancel(self, order: Order) -> None:
-        if order.is_open:
-            self._write(_CANCEL, {}).order_id = order.id
-            self._link.send()
+        if order.id:
+            self._link.next_request(_CANCEL, self.leg).order_id = order.id
 
     def cancel_all(self) -> None:
-        self._write(_CANCEL, {})
-        self._link.send()
+        self._link.next_request(_CANCEL, self.leg)
 
     def set_exits(self, **exits: Unpack[ExitOptions]) -> None:
-        terms = checked_terms(exits)
+        terms = checked_terms(None, exits)
         for name in terms.keys() - _EXIT_NAMES:
             raise InputError(f"{name} is not an exit. Choose from: {', '.join(EXIT_NAMES)}.")
-        self._write(Action.SET_EXITS, terms)
-        self._link.send()
+        _write(self._link.next_request(Action.SET_EXITS, self.leg), terms)
 
-    def _write(self, action: int, terms: Mapping[str, Any]) -> state.Request:
-        request = self._request
-        request.action = action
-        request.leg = self.leg
-        for name, value in terms.items():
-            if name in _EXIT_NAMES:
-                setattr(request.exits, name, value)
-            elif name == "features":
-                request.tag = self._link.own_features.add_row(value)
-            elif name == "contracts":
-                request.size = value * self.instrument.contract_size
-            else:
-                setattr(request, name, value)
-        return request
+
+def _write(request: state.Request, terms: dict[str, Any]) -> None:
+    for name in terms:
+        if name in _EXIT_NAMES:
+            setattr(request.exits, name, terms[name])
+        elif name != "features":
+            setattr(request, name, terms[name])

@@ -145,7 +145,7 @@ def _gaps(simulation: Simulation, ledger: Ledger) -> Iterator[Gap]:
         if not len(time_ms) or time_ms[-1] - time_ms[0] == (len(time_ms) - 1) * MINUTE_MS:
             continue
         legs = [index for index, leg in enumerate(simulation.legs) if leg.history.instrument == listed]
-        owners = np.array([manager.owner.leg for manager in simulation.link.managers])
+        owners = np.array([manager.owner for manager in simulation.link.managers])
         fills = ledger.fills[np.isin(ledger.fills["leg"], legs)]
         for before in np.flatnonzero(np.diff(time_ms) > MAX_PADDED_MINUTES * MINUTE_MS):
             start_ms = int(time_ms[before]) + MINUTE_MS

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from tapehouse.backtest.exchange.state import REQUEST, Action
-from tapehouse.backtest.order_manager import Link
+from tapehouse.backtest.order_manager import Link, MockOrderManager
 from tapehouse.backtest.own_features import NO_TAG
 from tapehouse.core.errors import StrategyError
 from tapehouse.core.ledger import Records
 from tapehouse.core.market import Bools, Ints
 from tapehouse.core.times import format_time
-from tapehouse.trading.orders import EXIT_NAMES, Order
+from tapehouse.trading.orders import EXIT_NAMES
 from tapehouse.trading.signals import FEATURE_PREFIX, ORDER_COLUMNS, Signals, check_column
 
 _MAY_BE_ZERO = ("weight", "stale_profit_pct")
@@ -49,12 +49,12 @@ def to_requests(signals: Signals, decision_ms: Ints, leg: int, link: Link) -> Re
     return requests
 
 
-def to_order(request: Any, link: Link) -> Order:
-    """The same signal as a Python strategy would send it."""
+def place_signal(request: Any, manager: MockOrderManager, link: Link) -> None:
+    """Send a row of the table as a Python strategy would."""
     terms: dict[str, Any] = {name: float(_field(request, name)) for name in ORDER_COLUMNS if _field(request, name)}
     if features := link.own_features.row(int(request["tag"])):
         terms["features"] = features
-    return Order(int(request["side"]), terms, is_signal=True)
+    manager.place(int(request["side"]), terms, is_signal=True)
 
 
 def _field(requests: Any, name: str) -> Any:

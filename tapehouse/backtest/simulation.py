@@ -18,7 +18,7 @@ from tapehouse.backtest.order_manager import Link, MockOrderManager
 from tapehouse.backtest.plan import Entry, Plan
 from tapehouse.backtest.programs import blaming_strategy
 from tapehouse.backtest.schedule import Call, Calls, merged
-from tapehouse.backtest.signal_table import to_order, to_requests
+from tapehouse.backtest.signal_table import place_signal, to_requests
 from tapehouse.core.errors import DataError, StrategyError
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.ledger import ExitReason, Records
@@ -241,17 +241,18 @@ class Simulation:
         waiting = deque(requests[is_entry])
         rows = leg.bars.time_ms.searchsorted(requests["time_ms"][is_entry] - leg.entry.timeframe_ms)
         cursor = Cursor(leg.bars, leg.entry.timeframe_ms, self.clock)
-        call = Call(lambda _: manager.submit(to_order(waiting.popleft(), self.link)), cursor, [cursor])
+        call = Call(lambda _: place_signal(waiting.popleft(), manager, self.link), cursor, [cursor])
         self.schedules.append(Calls(call, rows))
         return index, requests[~is_entry]
 
     def play(self, after_ms: int, until_ms: int) -> None:
         """The bar loop. It enters the kernel only where something may have filled."""
-        x, clock, news = self.exchange.state, self.clock, self.link.news
+        x, clock, wants_news = self.exchange.state, self.clock, self.exchange.state.rules.reports_news
+        advance = self._advance_telling if wants_news or self._trade_calls else self.exchange.advance
         with blaming_strategy(clock):
             for chunk in merged(self.schedules, after_ms + 1, until_ms):
                 for now_ms, (function, cursor, cursors), row in chunk:
-                    if now_ms > x.quiet_until_ms and not self._advance(now_ms):
+                    if now_ms > x.quiet_until_ms and advance(now_ms) == _ENDED:
                         return
                     clock.now_ms = now_ms
                     if len(cursors) > 1:
@@ -260,12 +261,12 @@ class Simulation:
                                 follower.follow_clock()
                     cursor.count = row + 1
                     function(Bar(cursor.columns, row))
-                    if news:
+                    if wants_news:
                         self._tell_news()
-            self._advance(until_ms)
+            advance(until_ms)
 
-    def _advance(self, until_ms: int) -> bool:
-        """False once the run has ended."""
+    def _advance_telling(self, until_ms: int) -> int:
+        """Advance the exchange, calling the strategies with each piece of news on the way."""
         exchange, link = self.exchange, self.link
         while True:
             stop = exchange.advance(until_ms)
@@ -279,7 +280,7 @@ class Simulation:
                         call(trade)
                         self._tell_news()
             if stop != _HAS_NEWS:
-                return stop != _ENDED
+                return stop
 
     def _last_trade(self, market: int) -> Trade:
         tape, row = self.exchange.readers[market].batch, self.exchange.state.markets[market].minute.cursor - 1
@@ -288,20 +289,22 @@ class Simulation:
         )
 
     def _tell_news(self) -> None:
-        news = self.link.news
+        link, news = self.link, self.link.news
+        if link.state.rules.reports_news:
+            link.flush()
         for told, (call, item) in enumerate(news):  # a call may add to the list
             if told > _MOST_NEWS:
                 raise StrategyError("on_fill or on_order keeps placing orders that end at once, so time cannot go on.")
             call(item)
+            link.flush()
         news.clear()
 
     def stop(self) -> None:
         self.exchange.finish()
         self.clock.now_ms = self.exchange.state.now_ms
         with blaming_strategy(self.clock):
-            if self.link.open_orders or self.exchange.state.rules.reports_news or self.schedules:
-                self.link.read_news()
-                self._tell_news()
+            self.link.read_news()
+            self._tell_news()
             for leg in self.legs:
                 if leg.strategy is not None:
                     leg.strategy.on_stop()

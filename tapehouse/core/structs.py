@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Annotated, Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
@@ -50,15 +50,18 @@ def _ctype_of(dtype: np.dtype[Any]) -> Any:
     if dtype.subdtype:
         return _ctype_of(dtype.base) * math.prod(dtype.shape)
     if dtype.names:
-        return type(
-            "Record", (ctypes.Structure,), {"_fields_": [(name, _ctype_of(dtype[name])) for name in dtype.names]}
-        )
+        fields = [(name, _ctype_of(dtype[name])) for name in dtype.names]
+        return type("Record", (ctypes.Structure,), {"_fields_": fields})
     return np.ctypeslib.as_ctypes_type(dtype)
 
 
 def view_as(kind: type[_Struct], memory: Any) -> _Struct:
     """Python's access to a record in writable `memory`: attributes, at a third of the cost of NumPy's fields."""
     return cast(_Struct, _ctype_of(dtype_of(kind)).from_buffer(memory))
+
+
+def view_rows(kind: type[_Struct], array: NDArray[Any]) -> Sequence[_Struct]:
+    return cast(Sequence[_Struct], (_ctype_of(dtype_of(kind)) * len(array)).from_buffer(array.view(np.uint8)))
 
 
 def address_of(view: Struct) -> int:

@@ -113,18 +113,18 @@ class Desk:
 
     def buy(self, quantity: float | None = None, **options: Unpack[OrderOptions]) -> Order:
         """Buy `quantity` of base coin. Without one, close any short and buy the run's `size_pct` of equity."""
-        return self.orders.submit(Order(1, checked_terms({"quantity": quantity, **options})))
+        return self.orders.place(1, checked_terms(quantity, options))
 
     def sell(self, quantity: float | None = None, **options: Unpack[OrderOptions]) -> Order:
-        return self.orders.submit(Order(-1, checked_terms({"quantity": quantity, **options})))
+        return self.orders.place(-1, checked_terms(quantity, options))
 
     def go_long(self, quantity: float | None = None, **options: Unpack[EntryOptions]) -> Order:
         """Hold a long of `quantity`, as a `long` row of a SQL strategy does."""
-        return self.orders.submit(Order(1, checked_terms({"quantity": quantity, **options}), is_signal=True))
+        return self.orders.place(1, checked_terms(quantity, options), is_signal=True)
 
     def go_short(self, quantity: float | None = None, **options: Unpack[EntryOptions]) -> Order:
-        return self.orders.submit(Order(-1, checked_terms({"quantity": quantity, **options}), is_signal=True))
+        return self.orders.place(-1, checked_terms(quantity, options), is_signal=True)
 
     def close_position(self, *, limit_price: float | None = None) -> Order:
         """Cancel unfilled entries and close all that is held, as a `flat` row does."""
-        return self.orders.submit(Order(0, checked_terms({"limit_price": limit_price}), is_signal=True))
+        return self.orders.place(0, checked_terms(None, {"limit_price": limit_price}), is_signal=True)

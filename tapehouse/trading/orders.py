@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypedDict, Unpack
 
@@ -56,51 +57,67 @@ _ALTERNATIVES = (
     ("limit_price", "zone_low"),
 )
 _COMPANIONS = (("zone_low", "zone_high"), ("zone_high", "zone_low"), ("post_only", "limit_price"))
-_CHECKED_NAMES: set[tuple[str, ...]] = set()
+# A market maker sends the same few kinds of order millions of times, so each set of names is checked once.
+_SOUND_NAMES: set[tuple[str, ...]] = set()
+_INFINITY = math.inf
 
 
-def checked_terms(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that are set, once they are known to make sense together."""
+def checked_terms(quantity: float | None, options: Any) -> dict[str, Any]:
+    """The options that are set, once they are known to make sense together. It may keep and change `options`."""
+    if quantity is not None:
+        options["quantity"] = quantity
+    try:
+        for value in options.values():
+            if not 0 < value < _INFINITY:
+                break
+        else:
+            if tuple(options) in _SOUND_NAMES:
+                return options  # type: ignore[no-any-return]
+    except TypeError:
+        pass  # a None or a dict of features, which the full check deals with
+    return _check_in_full(options)
+
+
+def _check_in_full(options: Mapping[str, Any]) -> dict[str, Any]:
     terms = {}
     for name, value in options.items():
-        if name in _AMOUNTS:
-            if value is None:
-                continue
-            if not 0 < value < math.inf and not (name == "stale_profit_pct" and value == 0):
-                raise InputError(f"An order's {name} must be a number above 0, not {value}.")
-        elif name not in _FLAGS:
+        if name not in _AMOUNTS and name not in _FLAGS:
             raise InputError(f"An order has no option {name!r}. {did_you_mean(name, sorted(_AMOUNTS | _FLAGS))}")
-        elif not value:
+        if value is None or (name in _FLAGS and not value):
             continue
+        if name in _AMOUNTS and not 0 < value < math.inf and not (name == "stale_profit_pct" and value == 0):
+            raise InputError(f"An order's {name} must be a number above 0, not {value}.")
         terms[name] = value
-    if (names := tuple(terms)) not in _CHECKED_NAMES:
-        for name, other in _ALTERNATIVES:
-            if name in terms and other in terms:
-                raise InputError(f"An order takes {name} or {other}, not both.")
-        for name, other in _COMPANIONS:
-            if name in terms and other not in terms:
-                raise InputError(f"An order with {name} needs {other} too.")
-        _CHECKED_NAMES.add(names)
+    for name, other in _ALTERNATIVES:
+        if name in terms and other in terms:
+            raise InputError(f"An order takes {name} or {other}, not both.")
+    for name, other in _COMPANIONS:
+        if name in terms and other not in terms:
+            raise InputError(f"An order with {name} needs {other} too.")
+    _SOUND_NAMES.add(tuple(terms))
     return terms
 
 
-class Order:
-    """An instruction, and what has come of it. `terms` holds `quantity` and the OrderOptions that were given.
+class Order(ABC):
+    """An order that was placed. Each OrderManager has a subclass that knows what has come of it."""
 
-    `side` is +1 to buy and -1 to sell. A signal names the position to hold: it closes the opposite one first, is
-    ignored where its side is held, cancels an unfilled entry, and with side 0 only closes.
-    """
+    __slots__ = ("id", "is_signal", "side", "terms")
 
-    id = 0
-    status: Status = "open"
-    reason: str | None = None
-    """Why it was rejected or cancelled."""
-    filled_quantity = 0.0
+    def __init__(self, id: int, side: int, terms: dict[str, Any], is_signal: bool) -> None:
+        self.id, self.side, self.terms, self.is_signal = id, side, terms, is_signal
 
-    def __init__(self, side: int, terms: dict[str, Any], is_signal: bool = False) -> None:
-        self.side = side
-        self.terms = terms
-        self.is_signal = is_signal
+    @property
+    @abstractmethod
+    def status(self) -> Status: ...
+
+    @property
+    @abstractmethod
+    def reason(self) -> str | None:
+        """Why it was rejected or cancelled."""
+
+    @property
+    @abstractmethod
+    def filled_quantity(self) -> float: ...
 
     @property
     def is_open(self) -> bool:
@@ -157,14 +174,14 @@ class Position(NamedTuple):
 
 
 class OrderManager(Protocol):
-    """One strategy's trading in one instrument. It keeps the `status` of each Order that it was given up to date."""
+    """One strategy's trading in one instrument."""
 
     @property
     def position(self) -> Position: ...
 
     @property
     def open_orders(self) -> Sequence[Order]:
-        """Those that were submitted and have not ended, oldest first. The exits that they armed are not among them."""
+        """Those that were placed and have not ended, oldest first. The exits that they armed are not among them."""
 
     @property
     def wallet(self) -> float:
@@ -173,8 +190,13 @@ class OrderManager(Protocol):
     @property
     def equity(self) -> float: ...
 
-    def submit(self, order: Order) -> Order:
-        """Give the order its id and send it. One that breaks a rule ends as rejected, and raises nothing."""
+    def place(self, side: int, terms: dict[str, Any], is_signal: bool = False) -> Order:
+        """`side` is +1 to buy and -1 to sell, and `terms` holds `quantity` and the OrderOptions that are set.
+
+        A signal names the position to hold: it closes the opposite one first, is ignored where its side is held,
+        cancels an unfilled entry, and with side 0 only closes.
+        An order that breaks a rule ends as rejected, and raises nothing.
+        """
 
     def modify(
         self,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -56,15 +58,22 @@ class Signals:
         masks = [np.asarray(mask) for mask in (long, short, flat)]
         if any(mask.dtype != bool for mask in masks):
             raise StrategyError("long, short and flat must be arrays of True and False, such as close > average.")
-        bar = np.unique(np.concatenate([np.flatnonzero(mask) for mask in masks]))
-        is_long, is_short, is_flat = (mask[bar] for mask in np.broadcast_arrays(*map(np.atleast_1d, masks)))
-        if (clash := is_long.astype(int) + is_short + is_flat > 1).any():
-            raise StrategyError(f"Bar {bar[clash][0]} has more than one of long, short and flat.")
+        sides = [(mask, side) for mask, side in zip(masks, SIDES.values(), strict=True) if mask.ndim]
+        if len({mask.shape for mask, _ in sides}) != 1 or any(mask for mask in masks if not mask.ndim):
+            raise StrategyError("Give at least one of long, short and flat, each with one value a bar.")
+        bar = reduce(operator.or_, (mask for mask, _ in sides)).nonzero()[0]
+        side, counts = np.zeros((2, len(bar)), np.int64)
+        for mask, sign in sides:
+            is_set = mask[bar]
+            side[is_set] = sign
+            counts += is_set
+        if len(bar) and counts.max() > 1:
+            raise StrategyError(f"Bar {bar[counts.argmax()]} has more than one of long, short and flat.")
         picked = {}
         for name, values in columns.items():
             array = np.asarray(values, float if name in ORDER_COLUMNS else None)
             picked[name] = array[bar] if array.ndim else np.full(len(bar), array)
-        return cls(bar, is_long.astype(np.int64) - is_short, picked)
+        return cls(bar, side, picked)
 
     def __len__(self) -> int:
         return len(self.bar)

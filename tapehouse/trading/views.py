@@ -45,8 +45,7 @@ class Columns:
         self.volume: Any = bars.volume.data
 
 
-def _price_field(name: str) -> Any:
-    return property(lambda bar: getattr(bar._columns, name)[bar._row])
+_field: Any = property
 
 
 def _flow_field(name: str) -> Any:
@@ -58,12 +57,12 @@ class Bar:
 
     __slots__ = ("_columns", "_row")
 
-    time_ms: int = _price_field("time_ms")
-    open: float = _price_field("open")
-    high: float = _price_field("high")
-    low: float = _price_field("low")
-    close: float = _price_field("close")
-    volume: float = _price_field("volume")
+    time_ms: int = _field(lambda bar: bar._columns.time_ms[bar._row])
+    open: float = _field(lambda bar: bar._columns.open[bar._row])
+    high: float = _field(lambda bar: bar._columns.high[bar._row])
+    low: float = _field(lambda bar: bar._columns.low[bar._row])
+    close: float = _field(lambda bar: bar._columns.close[bar._row])
+    volume: float = _field(lambda bar: bar._columns.volume[bar._row])
     buy_volume: float = _flow_field("buy_volume")
     sell_volume: float = _flow_field("sell_volume")
     quote_volume: float = _flow_field("quote_volume")

@@ -28,7 +28,7 @@ def arm_exits(x: Exchange, market: Market, entry: Order, slot: int, size: float)
         level = to_step(level, market.tick_size, side)
         order = find_exit(x, market, entry.id, reason)
         if not order.is_open:
-            order = new_order(x, market, entry.leg, -side)
+            order = new_order(x, market, entry.leg, -side, 0)
             order.parent_id, order.position, order.reason, order.reduce_only = entry.id, slot, reason, True
         order.size = add_sizes(market, order.size, size)
         if reason == ExitReason.TP:

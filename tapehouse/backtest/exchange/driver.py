@@ -13,14 +13,14 @@ from numpy.typing import ArrayLike, DTypeLike
 from tapehouse.backtest.account import Terms
 from tapehouse.backtest.exchange import state
 from tapehouse.backtest.exchange.loop import run
-from tapehouse.backtest.exchange.state import NEVER, Action, Exchange, MarketFill, Stop
+from tapehouse.backtest.exchange.state import NEVER, TICKET, Action, Exchange, MarketFill, Stop, Ticket
 from tapehouse.backtest.own_features import NO_TAG
 from tapehouse.backtest.settings import Settings
 from tapehouse.backtest.tape_reader import TapeReader
 from tapehouse.core.errors import InputError
 from tapehouse.core.ledger import EQUITY, FILL, TOTALS, TRADE, ExitReason, Ledger, Records
 from tapehouse.core.market import Bars, column
-from tapehouse.core.structs import Column, address_of, dtype_of, point, view_as
+from tapehouse.core.structs import Column, address_of, dtype_of, point, view_as, view_rows
 from tapehouse.core.times import HOUR_MS, MINUTE_MS, parse_timeframe
 from tapehouse.warehouse.spans import Span
 
@@ -60,8 +60,9 @@ class SimulatedExchange:
         self.state = x = view_as(Exchange, mmap.mmap(-1, dtype_of(Exchange).itemsize))
         self.address = address_of(x)
         self._arrays: dict[int, Records] = {}
-        x.blank_request.tag, x.blank_request.is_watched = NO_TAG, True
-        x.request = x.blank_request
+        for request in (x.blank_request, *x.queue):
+            request.tag = NO_TAG
+        self.tickets: Sequence[Ticket] = ()
         x.balance = x.wallet = x.equity = balance
         x.now_ms = x.minute_ms = x.fill_ms = span.start_ms
         _set_rules(x.rules, settings, leverage, span)
@@ -89,7 +90,7 @@ class SimulatedExchange:
         unit = instrument.contract_size if market.is_inverse else 1.0
         market.tick_size, market.min_notional = instrument.tick_size, instrument.min_notional
         market.lot_size, market.min_size = instrument.lot_size * unit, instrument.min_quantity * unit
-        market.latency_ms = settings.latency_ms
+        market.contract_size, market.latency_ms = instrument.contract_size, settings.latency_ms
         market.wake_below, market.wake_above, market.wake_ms = -math.inf, math.inf, NEVER
         if terms.feed.tape is None or settings.intrabar != "tape":
             market.tape.end_ms = NEVER
@@ -131,6 +132,12 @@ class SimulatedExchange:
             grown.view(np.uint8)[: old.nbytes] = old.view(np.uint8)
             self._hold(target, grown)
 
+    def make_tickets(self, count: int) -> None:
+        if not self.tickets:
+            self._hold(self.state.tickets, np.zeros(0, TICKET))
+        self._grow(self.state.tickets, count)
+        self.tickets = view_rows(Ticket, self._arrays[address_of(self.state.tickets)])
+
     def advance(self, until_ms: int) -> int:
         """Run until `until_ms`, or until there is news or the run has ended, and return which as a Stop."""
         while True:
@@ -171,7 +178,9 @@ class SimulatedExchange:
     def finish(self) -> None:
         """Close everything at the last prices."""
         x = self.state
-        x.request.action, x.request.reason = Action.FINISH, ExitReason.END_OF_DATA
+        request = x.queue[x.queued]
+        request.action, request.reason = Action.FINISH, ExitReason.END_OF_DATA
+        x.queued, x.queue_ms = x.queued + 1, x.now_ms
         self.advance(x.now_ms)
 
     def ledger(self, buy_and_hold_return: float) -> Ledger:

@@ -17,7 +17,7 @@ from tapehouse.backtest.exchange.positions import (
     stretch,
     value_account,
 )
-from tapehouse.backtest.exchange.state import UNSIZED, Exchange, Market, Order, Outcome, fill_rows
+from tapehouse.backtest.exchange.state import UNSIZED, Exchange, Market, Order, Outcome, fill_rows, ticket_rows
 from tapehouse.core.jit import subroutine
 
 
@@ -66,6 +66,9 @@ def execute(x: Exchange, market: Market, order: Order, price: float, available: 
         fill.fee, fill.slippage, fill.realised_pnl = size * unit_fee, size * unit_slippage, realised if closed else 0.0
         fill.position, fill.wallet = net_quantity(x, market, order.leg), x.wallet
         x.fill_count += 1
+        market.fill_count += 1
+        if order.has_ticket:
+            ticket_rows(x.tickets)[order.id].filled_quantity += fill.quantity
         x.has_risk_changed = x.has_news = True
         _note_volume_share(x, market, order, fill.quantity)
     return size
@@ -140,7 +143,7 @@ def _note_volume_share(x: Exchange, market: Market, order: Order, quantity: floa
 def closing_order(x: Exchange, market: Market, slot: int, reason: int) -> Order:
     """A market order for the whole of one position."""
     position = x.positions[slot]
-    order = new_order(x, market, position.trade.leg, -position.side)
+    order = new_order(x, market, position.trade.leg, -position.side, 0)
     order.position, order.reason = slot, reason
     order.reduce_only = order.closes_first = True
     return order

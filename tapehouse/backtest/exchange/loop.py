@@ -18,35 +18,20 @@ _LOOK_MINUTES = 1024
 
 @kernel
 def run(address: int, until_ms: int) -> int:
-    """Advance the exchange at `address` to `until_ms`, act on its `request` if it holds one, and return a Stop."""
+    """Advance the exchange at `address` to `until_ms`, handling each request at its time, and return a Stop."""
     x = exchange_at(address)
     if not x.row_count:
         open_books(x)
     x.subject, x.quiet_until_ms, stop = -1, 0, Stop.REACHED.value
+    has_acted = x.queued > 0
     while stop == Stop.REACHED:
-        is_there = x.now_ms >= until_ms or x.has_ended
-        request = _next_request(x, is_there)
         if not has_room(x) or x.row_count >= x.rows.length - 1:
             stop = Stop.BUFFER_FULL.value
-        elif request.action == Action.FINISH:
-            x.fill_ms = x.now_ms - 1
-            if not x.has_ended:
-                end_run(x, request.reason)
-            close_books(x)
-            x.request = x.blank_request
-        elif request.action != Action.NONE:
-            handle(x, request)
-            if request.is_watched:
-                x.request, x.has_requests = x.blank_request, True
-            else:
-                x.next_signal += 1
-        elif is_there:
-            break
-        else:
-            x.has_requests, had_requests = False, x.has_requests
-            x.looks_ahead = not had_requests
-            stop = _step(x, until_ms)
-    if stop == Stop.REACHED and x.looks_ahead and not (x.has_requests or x.is_minute_open or x.has_ended):
+        elif not handle_due_request(x):
+            if x.now_ms >= until_ms or x.has_ended:
+                break
+            stop = _step(x, x.queue_ms if x.queued else until_ms)
+    if stop == Stop.REACHED and not (has_acted or x.is_minute_open or x.has_ended):
         # Only for a strategy that has just let a bar pass: one that acts on every bar would never gain by it.
         x.quiet_until_ms = x.now_ms + MINUTE_MS * quiet_minutes(x, x.now_ms + _LOOK_MINUTES * MINUTE_MS)
     value_account(x, True)
@@ -54,13 +39,31 @@ def run(address: int, until_ms: int) -> int:
 
 
 @subroutine
-def _next_request(x: Exchange, is_there: bool) -> Request:
-    """A signal that is due, then Python's own request once its time has come; or the blank one."""
-    if x.next_signal < x.signals.length and not x.has_ended:
-        signal: Request = request_rows(x.signals)[x.next_signal]
-        if signal.time_ms <= x.now_ms:
-            return signal
-    return x.request if is_there else x.blank_request
+def handle_due_request(x: Exchange) -> bool:
+    """Handle one signal, or else one of Python's requests, if its time has come."""
+    request: Request = x.queue[x.handled]
+    is_signal = x.next_signal < x.signals.length and not x.has_ended
+    if is_signal and request_rows(x.signals)[x.next_signal].time_ms <= x.now_ms:
+        request = request_rows(x.signals)[x.next_signal]
+        x.next_signal += 1
+    elif x.queued and (x.queue_ms <= x.now_ms or x.has_ended):
+        is_signal = False
+    else:
+        return False
+
+    if request.action == Action.FINISH:
+        x.fill_ms = x.now_ms - 1
+        if not x.has_ended:
+            end_run(x, request.reason)
+        close_books(x)
+    else:
+        handle(x, request)
+    if not is_signal:
+        x.queue[x.handled] = x.blank_request
+        x.handled += 1
+        if x.handled == x.queued:
+            x.handled = x.queued = 0
+    return True
 
 
 @subroutine

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from tapehouse.backtest.exchange.contracts import to_step
-from tapehouse.backtest.exchange.state import NEVER, Exchange, Kind, Market, Order, Outcome
+from tapehouse.backtest.exchange.state import NEVER, Exchange, Kind, Market, Order, Outcome, ticket_rows
 from tapehouse.core.jit import subroutine
 
 
 @subroutine
-def new_order(x: Exchange, market: Market, leg: int, side: int) -> Order:
-    """A market order of no size, last in the market's list."""
+def new_order(x: Exchange, market: Market, leg: int, side: int, ticket_id: int) -> Order:
+    """A market order of no size, last in the market's list. Without a ticket it is given the next id."""
     pool = x.order_pool
     slot = pool.first_free
     if slot:
@@ -30,21 +30,24 @@ def new_order(x: Exchange, market: Market, leg: int, side: int) -> Order:
         market.first_order = slot
 
     order = x.orders[slot]
-    x.last_order_id += 1
-    order.id, order.leg, order.side, order.is_open = x.last_order_id, leg, side, True
+    x.last_order_id += ticket_id == 0
+    order.id, order.has_ticket = ticket_id or x.last_order_id, ticket_id != 0
+    order.leg, order.side, order.is_open = leg, side, True
     order.decision_ms = order.arrives_ms = x.now_ms
     order.cancels_ms = order.changes_ms = NEVER
     return order
 
 
 @subroutine
-def report_outcome(x: Exchange, order_id: int, outcome: int, is_watched: bool) -> None:
+def report_outcome(x: Exchange, ticket_id: int, outcome: int) -> None:
     x.outcomes[outcome] += 1
-    if is_watched:
-        ending = x.endings[x.ending_count]
-        ending.order_id, ending.outcome = order_id, outcome
-        x.ending_count += 1
-        x.has_news = True
+    if ticket_id:
+        ticket = ticket_rows(x.tickets)[ticket_id]
+        ticket.outcome, ticket.has_ended = outcome, True
+        if x.rules.reports_news:
+            x.endings[x.ending_count] = ticket_id
+            x.ending_count += 1
+            x.has_news = True
 
 
 @subroutine
@@ -53,7 +56,7 @@ def end_order(x: Exchange, order: Order, outcome: int) -> None:
     if order.is_open:
         order.is_open = False
         x.order_pool.open -= 1
-        report_outcome(x, order.id, outcome, order.is_watched)
+        report_outcome(x, order.id * order.has_ticket, outcome)
 
 
 @subroutine

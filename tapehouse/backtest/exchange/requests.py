@@ -41,10 +41,9 @@ _ACCEPTED = -1
 
 @subroutine
 def handle(x: Exchange, request: Request) -> None:
-    """A request that may place an order is given the id `x.last_order_id + 1`, whether or not it is accepted."""
     leg = x.legs[request.leg]
     market = x.markets[leg.market]
-    action, outcome, last_order_id = request.action, _ACCEPTED, x.last_order_id
+    action, outcome = request.action, _ACCEPTED
     if action == Action.CANCEL:
         _cancel(x, market, request.leg, request.order_id, False)
     elif action == Action.MODIFY:
@@ -62,8 +61,7 @@ def handle(x: Exchange, request: Request) -> None:
     else:
         outcome = _place(x, market, request)
     if outcome != _ACCEPTED:
-        x.last_order_id = last_order_id + 1
-        report_outcome(x, x.last_order_id, outcome, request.is_watched)
+        report_outcome(x, request.order_id, outcome)
     dispatch(x, market)
 
 
@@ -108,10 +106,10 @@ def _place(x: Exchange, market: Market, request: Request) -> int:
         return Outcome.SIDE_NOT_ALLOWED.value
 
     size = UNSIZED
-    if request.size or request.quantity:
+    if request.contracts or request.quantity:
         # An inverse position's quantity is counted at its entry, so that is the price at which to take it off.
         size_price = unit_value(market, opposite.entry_value) if reduce_only and opposite.size else price
-        size = request.size or to_size(market, request.quantity, size_price)
+        size = request.contracts * market.contract_size or to_size(market, request.quantity, size_price)
         size = to_step(size * (1.0 if request.reduce_only else x.rules.risk_multiplier), market.lot_size, -1)
     closes_first = is_signal or size == UNSIZED
     # A reversal is checked once it has closed the old position, which it may always do.
@@ -122,7 +120,7 @@ def _place(x: Exchange, market: Market, request: Request) -> int:
         if opening > 0 and not _has_margin(x, market, request, size, price):
             return Outcome.INSUFFICIENT_MARGIN.value
 
-    order = _send(x, market, request, new_order(x, market, request.leg, side))
+    order = _send(x, market, request, new_order(x, market, request.leg, side, request.order_id))
     order.size, order.closes_first, order.is_elastic = size, closes_first, size == UNSIZED
     order.limit_price, order.stop_price, order.exits = limit_price, stop_price, request.exits
     order.trail_pct, order.trail_distance = request.trail_pct, request.trail_distance
@@ -146,7 +144,7 @@ def _place(x: Exchange, market: Market, request: Request) -> int:
 @subroutine
 def _send(x: Exchange, market: Market, request: Request, order: Order) -> Order:
     order.arrives_ms += market.latency_ms
-    order.tag, order.reason, order.is_watched = request.tag, request.reason, request.is_watched
+    order.tag, order.reason = request.tag, request.reason
     order.is_signal = request.action != Action.ORDER
     return order
 
@@ -182,6 +180,8 @@ def _go_flat(x: Exchange, market: Market, request: Request) -> int:
     while slot:
         if x.positions[slot].owner == x.legs[request.leg].owner:
             order = _send(x, market, request, closing_order(x, market, slot, request.reason))
+            if request.order_id and outcome != _ACCEPTED:
+                order.id, order.has_ticket = request.order_id, True
             order.leg, outcome = request.leg, _ACCEPTED
             if request.limit_price:
                 order.kind = Kind.LIMIT
@@ -210,7 +210,7 @@ def _rebalance(x: Exchange, market: Market, request: Request) -> int:
         return Outcome.SIDE_ALREADY_HELD.value
     if is_below_minimum(market, size, market.price):
         return Outcome.BELOW_MINIMUM.value
-    order = _send(x, market, request, new_order(x, market, request.leg, side if target > held else -side))
+    order = _send(x, market, request, new_order(x, market, request.leg, side if target > held else -side, 0))
     order.size, order.exits, order.is_elastic = size, request.exits, True
     order.reduce_only, order.closes_first = target < held, target > held
     _mark_rebalance(x, market, request.leg)
@@ -232,7 +232,7 @@ def _cancel(x: Exchange, market: Market, leg: int, order_id: int, by_signal: boo
     slot = market.first_order
     while slot:
         order = x.orders[slot]
-        is_its_own = order.leg == leg and (order.is_signal or order.is_watched)
+        is_its_own = order.leg == leg and (order.is_signal or order.has_ticket)
         if by_signal:
             if is_its_own and (order.is_signal or not order.reduce_only):
                 cancel_order(x, market, order, Outcome.REPLACED_BY_SIGNAL)
@@ -252,12 +252,12 @@ def _modify(x: Exchange, market: Market, request: Request) -> None:
     order.changes_ms = x.now_ms + market.latency_ms
     order.new_limit_price = to_step(request.limit_price, market.tick_size, -order.side) or order.new_limit_price
     order.new_stop_price = to_step(request.stop_price, market.tick_size, -order.side) or order.new_stop_price
-    if request.quantity or request.size:
+    if request.contracts or request.quantity:
         price = order.new_limit_price or order.limit_price or market.price
         opposite = x.positions[find_position(x, market, order.leg, -order.side)]
         if order.reduce_only and opposite.size:
             price = unit_value(market, opposite.entry_value)
-        size = request.size or to_size(market, request.quantity, price)
+        size = request.contracts * market.contract_size or to_size(market, request.quantity, price)
         order.new_size = to_step(size * (1.0 if order.reduce_only else x.rules.risk_multiplier), market.lot_size, -1)
         if order.new_size == 0 or (not order.reduce_only and is_below_minimum(market, order.new_size, price)):
             end_order(x, order, Outcome.BELOW_MINIMUM)
@@ -276,7 +276,7 @@ def _set_exits(x: Exchange, market: Market, request: Request) -> None:
                     cancel_order(x, market, x.orders[old], Outcome.CANCELLED)
                 old = x.orders[old].next
             # The new exits hang from an entry that stands for the whole position, and never trades.
-            entry = new_order(x, market, request.leg, position.side)
+            entry = new_order(x, market, request.leg, position.side, 0)
             entry.exits = position.exits = request.exits
             entry.fill_value, entry.arrives_ms = position.entry_value, x.now_ms + market.latency_ms
             arm_exits(x, market, entry, slot, position.size)

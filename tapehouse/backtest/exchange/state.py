@@ -20,6 +20,7 @@ MAX_OPEN = 8000
 """Orders and positions together. An entry may then add three exits and a closing order."""
 SLOTS = 5 * MAX_OPEN
 BLOCK_MINUTES = 60
+QUEUE_LENGTH = 32
 
 NEVER = 2**62
 UNSIZED = -1.0
@@ -33,7 +34,7 @@ class Stop(IntEnum):
     NEEDS_TAPE = 2
     BUFFER_FULL = 3
     HAS_NEWS = 4
-    """A watched order filled or ended, or a watched trade printed."""
+    """An order filled or ended, or a trade printed, and Python has asked to be told."""
 
 
 class Action(IntEnum):
@@ -109,6 +110,7 @@ class Rules(Struct):
     overlaps: bool
     walks_every_minute: bool
     reports_news: bool
+    """Return after each minute with a fill or an ended ticket, and list those tickets in `endings`."""
 
 
 class Request(Struct):
@@ -118,11 +120,12 @@ class Request(Struct):
     time_ms: int
     leg: int
     order_id: int
+    """Of the order to change, or for the order to place. Only an order that is given its id has a Ticket."""
     side: int
     tag: int
     reason: int
     quantity: float
-    size: float
+    contracts: float
     weight: float
     limit_price: float
     stop_price: float
@@ -134,7 +137,6 @@ class Request(Struct):
     exits: Exits
     post_only: bool
     reduce_only: bool
-    is_watched: bool
 
 
 class Order(Struct):
@@ -185,7 +187,7 @@ class Order(Struct):
     """It was sized from equity, so it shrinks to the margin where another order is rejected."""
     is_signal: bool
     is_rebalance: bool
-    is_watched: bool
+    has_ticket: bool
 
 
 class Position(Struct):
@@ -279,6 +281,7 @@ class Market(Struct):
     reports_trades: bool
     tick_size: float
     lot_size: float
+    contract_size: float
     min_size: float
     min_notional: float
     latency_ms: int
@@ -287,6 +290,7 @@ class Market(Struct):
     minute: Minute
     row: int
     funding_row: int
+    fill_count: int
     source: int
     price: float
     valued_at: float
@@ -310,9 +314,12 @@ class Market(Struct):
     has_pending_reduction: bool
 
 
-class Ending(Struct):
-    order_id: int
+class Ticket(Struct):
+    """What has come of an order that Python placed, at the index of its id."""
+
+    filled_quantity: float
     outcome: int
+    has_ended: bool
 
 
 class Pool(Struct):
@@ -324,7 +331,11 @@ class Pool(Struct):
 
 
 class Exchange(Struct):
-    request: Request
+    queue: Annotated[MutableSequence[Request], Request, QUEUE_LENGTH]
+    """Python's requests, all made at `queue_ms`. The kernel blanks each as it is handled."""
+    queue_ms: int
+    queued: int
+    handled: int
     blank_request: Request
     rules: Rules
     balance: float
@@ -352,8 +363,6 @@ class Exchange(Struct):
     has_printed: bool
     is_at_risk: bool
     has_risk_changed: bool
-    has_requests: bool
-    looks_ahead: bool
     has_news: bool
     has_ended: bool
     end_reason: int
@@ -361,6 +370,7 @@ class Exchange(Struct):
     """The market that needs tape, or whose trade has just printed; -1 for other news."""
     last_order_id: int
 
+    tickets: Column
     signals: Column
     next_signal: int
     fills: Column
@@ -384,13 +394,14 @@ class Exchange(Struct):
     legs: Annotated[MutableSequence[Leg], Leg, MAX_LEGS]
     orders: Annotated[MutableSequence[Order], Order, SLOTS]
     positions: Annotated[MutableSequence[Position], Position, SLOTS]
-    endings: Annotated[MutableSequence[Ending], Ending, SLOTS]
+    endings: Annotated[MutableSequence[int], int, SLOTS]
 
 
-REQUEST = dtype_of(Request)
+REQUEST, TICKET = dtype_of(Request), dtype_of(Ticket)
 
 exchange_at = record_reader(Exchange)
 request_rows = array_reader(REQUEST)
+ticket_rows = array_reader(TICKET)
 fill_rows = array_reader(FILL)
 trade_rows = array_reader(TRADE)
 equity_rows = array_reader(EQUITY)
