@@ -24,7 +24,8 @@ _RUIN = 0.5
 _FAN_POINTS = 60
 _DRAWS_A_BATCH = 1 << 18
 
-# One trade or day. Equity becomes equity × growth + pnl. `score` enters the Sharpe ratio where `is_scored` is 1.
+# One trade or day. Equity becomes equity × growth + pnl, until it is 0.
+# `score` enters the Sharpe ratio where `is_scored` is 1.
 _STEP = record_dtype(growth=float, pnl=float, score=float, is_scored=float)
 _PATH = record_dtype(lowest=float, drawdown=float, scored=float, score_sum=float, score_squares=float)
 
@@ -87,7 +88,7 @@ def bootstrap_days(returns: Floats, balance: float, *, paths: int = PATHS, seed:
     """Draws runs of ∛N days, wrapping round at the end, and compounds them. The Sharpe ratio is annualised."""
     days = len(returns)
     steps = np.ones(days, _STEP)
-    steps["growth"], steps["pnl"], steps["score"] = np.maximum(1 + returns, 0), 0, returns
+    steps["growth"], steps["pnl"], steps["score"] = 1 + returns, 0, returns
     as_of_sample = math.sqrt((days - 1) / days)
     block = math.ceil(days ** (1 / 3))
     return _bootstrap(steps, days, block, balance, paths, seed, sharpe_scale=math.sqrt(DAYS_A_YEAR) * as_of_sample)
@@ -162,7 +163,7 @@ def _walk(
                 step = steps[index]
                 index = index + 1 if index + 1 < len(steps) else 0
                 left_in_block -= 1
-                equity = equity * step.growth + step.pnl
+                equity = max(equity * step.growth + step.pnl, 0.0) if equity > 0 else 0.0
                 peak, lowest = max(peak, equity), min(lowest, equity)
                 worst_share = min(worst_share, equity / peak)
                 scored += step.is_scored

@@ -100,9 +100,9 @@ def tiles(figures: Sequence[Figure]) -> Markup:
     return _part("tiles", figures)
 
 
-def facts(figures: Sequence[Figure]) -> Markup:
+def facts(figures: Sequence[Figure], *, in_columns: bool = False) -> Markup:
     """A list of small figures."""
-    return _part("facts", figures)
+    return _part("facts", figures, in_columns)
 
 
 def paragraph(text: str) -> Markup:
@@ -115,7 +115,11 @@ def bullets(items: Iterable[str]) -> Markup:
 
 def listing(title: str, text: str) -> Markup:
     """Source text, folded away."""
-    return Markup("<details><summary>{}</summary><pre>{}</pre></details>").format(title, text)
+    return folded(title, Markup("<pre>{}</pre>").format(text))
+
+
+def folded(title: str, part: Markup) -> Markup:
+    return Markup("<details><summary>{}</summary>{}</details>").format(title, part)
 
 
 def panels(titled_parts: Mapping[str, Markup]) -> Markup:

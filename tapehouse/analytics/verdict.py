@@ -30,8 +30,8 @@ class Verdict(NamedTuple):
 
 def judge(run: RunHeader, bootstraps: Mapping[str, Bootstrap]) -> Verdict:
     if not run.metrics["total_trades"]:
-        cause = "Its signals did not trade." if run.notes["not_traded"] else "No order was filled in this period."
-        return Verdict("plain", "No trades, so there is nothing to judge.", [cause, *_not_traded(run)])
+        causes = _not_traded(run) or ["The strategy gave no signal, or no order of its was filled."]
+        return Verdict("plain", "No trades, so there is nothing to judge.", causes)
     reasons = [*_result(run), *_sample(run), *_luck(run, bootstraps), *_weaknesses(run)]
     return Verdict(*_conclusion(run, bootstraps), reasons)
 
@@ -94,6 +94,8 @@ def _sample(run: RunHeader) -> Iterator[str]:
 
 def _luck(run: RunHeader, bootstraps: Mapping[str, Bootstrap]) -> Iterator[str]:
     text, sharpe = _texts(run), run.metrics["sharpe"]
+    if _figures(run)["total_trades"] < _NOISE_TRADES:
+        return
     if sharpe is not None and _figures(run)["days"] >= _FEWEST_DAYS:
         grade = next((grade for least, grade in _SHARPE_GRADES if sharpe >= least), "weak")
         yield (
@@ -118,6 +120,8 @@ def _weaknesses(run: RunHeader) -> Iterator[str]:
         yield f"Without its best pair, PnL is {text['pnl_without_best_pair']} {run.currency}."
     if figure["max_volume_share_pct"] > _LARGE_VOLUME_SHARE_PCT:
         yield f"One order took {text['max_volume_share_pct']} of its minute's volume, and would have moved the price."
+    if held_across := sum(bool(gap["position"]) for gap in run.notes["gaps"]):
+        yield f"A position was held across {held_across:,} gap(s) in the data, where no stop could fill."
 
 
 def _not_traded(run: RunHeader) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
+from tapehouse.core.terminal import jsonable
 from tapehouse.core.times import DAY_MS, format_day, format_time
 
 Columns: TypeAlias = Mapping[str, NDArray[Any]]
@@ -83,8 +84,15 @@ def flatten(config: object, path: str = "") -> dict[str, str]:
     elif config is None or config in ("", []):
         return {}
     else:
-        return {path: config if isinstance(config, str) else json.dumps(config)}
+        return {path: ", ".join(map(as_text, config if isinstance(config, list) else [config]))}
     return {leaf: text for branch, value in branches.items() for leaf, text in flatten(value, branch).items()}
+
+
+def as_text(setting: object) -> str:
+    """As it would be typed after `--set NAME=`."""
+    if setting is None or isinstance(setting, str):
+        return setting or ""
+    return json.dumps(jsonable(setting)).removesuffix(".0")
 
 
 def _few(listed: str, plural: str) -> str:

@@ -23,6 +23,13 @@ def test_ruin_counts_at_any_point_not_only_at_the_end():
     assert bootstrap_trades(pnl, pnl, 100, paths=20_000).probability_of_ruin == pytest.approx(0.5, abs=0.015)
 
 
+def test_an_emptied_account_does_not_recover():
+    pnl = np.array([500.0, -150.0])
+    result = bootstrap_trades(pnl, pnl, 100, paths=20_000)
+    assert (result.final_equity[5], result.max_drawdown_pct[95]) == (0, 100)
+    assert result.probability_of_profit == pytest.approx(0.5, abs=0.015)
+
+
 def test_trades_agree_with_a_plain_bootstrap():
     generator = np.random.default_rng(3)
     pnl = generator.normal(2, 30, 200)
@@ -69,4 +76,4 @@ def test_a_seed_repeats_and_paths_stay_within_what_the_trades_allow(amounts, see
     first, again = (bootstrap_trades(pnl, pnl, 1000, paths=20, seed=seed) for _ in range(2))
     assert first.to_json() == again.to_json()
     assert (first.fan >= 1000 + first.steps * pnl.min() - 1e-6).all()
-    assert (first.fan <= 1000 + first.steps * pnl.max() + 1e-6).all()
+    assert (first.fan <= np.maximum(1000 + first.steps * pnl.max(), 0) + 1e-6).all()

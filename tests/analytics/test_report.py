@@ -94,7 +94,7 @@ def test_a_long_curve_is_thinned_but_keeps_a_one_row_spike(tmp_path):
 def test_the_heatmap_and_the_position_show_what_happened(tmp_path):
     equity = np.repeat([1000.0, 1100, 990], [1, 31, 29])
     drawn = traces(make_result(make_ledger(make_trades([1, 2]), equity)).report(tmp_path / "report.html"))
-    assert drawn["heatmap"]["z"] == [[pytest.approx(10), pytest.approx(-10), *[None] * 10]]
+    assert drawn["heatmap"]["z"] == [[pytest.approx(10), pytest.approx(-10)]]
     # Both trades open and close between two equity rows.
     assert drawn["Long"]["y"].count(100) == 2
 

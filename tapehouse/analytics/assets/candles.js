@@ -49,7 +49,7 @@ function candleTraces(candles, stepMs) {
 function tradeTraces(trades) {
   const marks = (name, shown, time, price, symbol, color) => ({
     name, mode: "markers", x: shown.map(trade => trade[time]), y: shown.map(trade => trade[price]),
-    marker: { symbol, color, size: trades.length > 60 ? 7 : 11, line: { color: "#fff", width: 1 } },
+    marker: { symbol, color, size: (trades.length > 40 ? 10 : 14) * (symbol === "circle" ? 0.55 : 1), line: { color: "#fff", width: 0.5 } },
     customdata: shown.map(trade => [trade.trade_id, trade.pnl]),
     hovertemplate: `${name} at %{y}<br>%{x}<br>Trade %{customdata[0]}, PnL %{customdata[1]}<extra></extra>`,
   });
@@ -93,14 +93,18 @@ widgets.candles = (target, { markets, trades }) => {
     const length = step % 1440 ? (step % 60 ? `${step}m` : `${step / 60}h`) : `${step / 1440}d`;
     const omitted = drawn.length < inView.length ? ` The ${drawn.length} largest of ${inView.length} trades; zoom in for all.` : "";
     remark.textContent = `${length} candles.${omitted}`;
-    const candles = candleTraces(mergeCandles(bars, step * 60000, fromMs, toMs), step * 60000);
+    const merged = mergeCandles(bars, step * 60000, fromMs, toMs);
+    const candles = candleTraces(merged, step * 60000);
+    // Among many trades, far stops and targets would flatten the candles.
+    const [low, high] = [Math.min(...merged.map(candle => candle.low)), Math.max(...merged.map(candle => candle.high))];
+    const prices = drawn.length > 3 && merged.length ? { range: [low - (high - low) / 15, high + (high - low) / 15] } : {};
     const pane = (domain, text) => ({ domain, title: { text }, fixedrange: true });
     return plot(canvas, [...candles, ...(drawn.length ? tradeTraces(drawn) : [])], {
       barmode: "stack",
       bargap: 0.15,
       legend: { traceorder: "normal" },
       xaxis: { type: "date", range: [utc(fromMs), utc(toMs)], rangeslider: { visible: false }, anchor: "y3" },
-      yaxis: pane([0.36, 1], "Price"),
+      yaxis: { ...pane([0.36, 1], "Price"), ...prices },
       yaxis2: pane([0.18, 0.33], "Volume"),
       yaxis3: pane([0, 0.15], "CVD"),
     });

@@ -18,6 +18,8 @@ function plot(target, traces, layout) {
     layout: {
       font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: colour("muted") },
       colorway: [colour("accent"), "#e08a1e", colour("good"), "#8e5bd0", colour("bad"), "#1fa3c4", "#7a8699"],
+      // On a touch screen a drag must scroll the page; the toolbar still offers zoom.
+      dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
       margin: { l: 8, r: 8, t: 28, b: 8 },
       legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
       hoverlabel: { bgcolor: "#fff", bordercolor: colour("line"), font: { color: colour("ink") } },

@@ -6,6 +6,7 @@ import calendar
 from typing import Any
 
 import numpy as np
+from markupsafe import Markup
 
 from tapehouse.analytics.candles import candle_chart
 from tapehouse.analytics.glossary import PERCENT, format_value
@@ -87,13 +88,13 @@ def candles(subject: Subject) -> Section:
 def monthly(subject: Subject) -> Section:
     time_ms = subject.equity["timestamp_ms"]
     returns = 100 * monthly_returns(time_ms, subject.equity["equity"])
-    by_year: dict[str, list[float | None]] = {}
-    for month, value in zip(months_of(time_ms).tolist(), returns.tolist(), strict=False):
-        by_year.setdefault(str(month.year), [None] * 12)[month.month - 1] = value
+    by_month = dict(zip(months_of(time_ms).tolist(), returns.tolist(), strict=False))
+    months = sorted({first.month for first in by_month})
+    by_year = {str(first.year): [by_month.get(first.replace(month=month)) for month in months] for first in by_month}
     reach = np.abs(returns).max(initial=1.0)
     heatmap = {
         "type": "heatmap",
-        "x": calendar.month_abbr[1:],
+        "x": [calendar.month_abbr[month] for month in months],
         "y": list(by_year),
         "z": list(by_year.values()),
         "text": [["" if value is None else f"{value:z.1f}" for value in year] for year in by_year.values()],
@@ -111,7 +112,9 @@ def monthly(subject: Subject) -> Section:
     axis = {"type": "category", "showgrid": False, "ticks": "", "fixedrange": True}
     layout = {"xaxis": {**axis, "side": "top", "dtick": 1}, "yaxis": {**axis, "autorange": "reversed"}}
     lead = "Of equity, in percent. The first and last months may be partial."
-    return Section("Monthly returns", [chart([heatmap], layout, 46 + 44 * len(by_year))], lead)
+    drawn = chart([heatmap], layout, 46 + 44 * len(by_year))
+    scrolling = Markup('<div class="scroll"><div style="min-width: {}px">{}</div></div>')
+    return Section("Monthly returns", [scrolling.format(60 + 44 * len(months), drawn)], lead)
 
 
 def _area(rgb: str, shape: str = "linear") -> dict[str, Any]:

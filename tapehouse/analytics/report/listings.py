@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tapehouse.analytics.breakdown import by_label
 from tapehouse.analytics.glossary import GROUPS, METRICS, money_decimals
-from tapehouse.analytics.page import Cell, Figure, Section, bullets, facts, listing, panels, table, widget
+from tapehouse.analytics.page import Cell, Figure, Section, bullets, facts, folded, listing, panels, table, widget
 from tapehouse.analytics.report.subject import Subject
 from tapehouse.analytics.thinning import rounded, significant
 from tapehouse.analytics.verdict import caveats
@@ -100,16 +100,19 @@ def fills(subject: Subject) -> Section:
 
 def settings(subject: Subject) -> Section:
     header = subject.header
-    listed = [Figure(path, value) for path, value in flatten(header.config).items()]
-    own = [
-        Figure(label.removeprefix("settings."), value) for label, value, *_ in listed if label.startswith("settings.")
-    ]
-    run = [figure for figure in listed if not figure.label.startswith("settings.")]
+    listed = [Figure(path, value) for path, value in flatten(header.config.get("settings")).items()]
+    in_tables = [figure for figure in listed if "." in figure.label]
+    strategies = {
+        f"{number}. {entry.get('name', 'Strategy')}": facts([Figure(*setting) for setting in flatten(entry).items()])
+        for number, entry in enumerate(header.config.get("strategies", ()), start=1)
+    }
     notes = {"Assumed in this run": bullets(caveats(header))} if caveats(header) else {}
     parts = [
         panels({**notes, "What no backtest rules out": bullets(_WARNINGS)}),
-        panels({"Run and strategies": facts(run), "Account and fills": facts(own)}),
-        *(listing(name, source) for name, source in header.sources.items()),
+        panels({"Settings": facts([figure for figure in listed if figure not in in_tables], in_columns=True)}),
+        panels(strategies),
+        *([folded("More settings", facts(in_tables, in_columns=True))] if in_tables else []),
+        *(listing(name, source) for name, source in header.sources.items() if source),
     ]
     return Section("Assumptions", parts)
 
