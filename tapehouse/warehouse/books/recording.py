@@ -13,10 +13,14 @@ from tapehouse.core.book import ASK, BID, BOOK_EVENT, BookEventKind
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.ledger import Records
 from tapehouse.core.market import Ints
+from tapehouse.warehouse.columns import join
 from tapehouse.warehouse.spans import Span
 
 Level: TypeAlias = Sequence[str | float]
 """A price and a size."""
+
+MESSAGE_FAULTS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
+"""What reading a message of the wrong shape raises."""
 
 _BLANK: list[Level] = [(0.0, 0.0)]
 _RUN = np.dtype([("time_ns", int), ("exchange_time_ns", int), ("kind", int), ("side", int), ("count", int)])
@@ -99,23 +103,29 @@ class EventBuffer:
             self._message_ends.append(len(self._levels))
 
     def take(self) -> Batch:
-        """Empty the buffer. Raises ValueError or TypeError if a level was not two numbers."""
-        runs = np.array(self._runs, _RUN)
-        numbers = np.fromiter(map(float, chain.from_iterable(self._levels)), float)
-        events = np.zeros(len(self._levels), BOOK_EVENT)
+        """Empty the buffer, also where one of `MESSAGE_FAULTS` is raised because a level was not two numbers."""
+        listed_runs, levels, message_ends, listed_ids = self._runs, self._levels, self._message_ends, self._trade_ids
+        self._runs, self._levels, self._message_ends, self._trade_ids = [], [], [], []
+        runs = np.array(listed_runs, _RUN)
+        numbers = np.fromiter(map(float, chain.from_iterable(levels)), float)
+        events = np.zeros(len(levels), BOOK_EVENT)
         events["price"], events["quantity"] = numbers.reshape(len(events), 2).T
         for name in ("time_ns", "exchange_time_ns", "kind", "side"):
             events[name] = np.repeat(runs[name], runs["count"])
-        events["is_last"][[end - 1 for end in self._message_ends if end]] = True
-        ids = np.array(self._trade_ids, np.int64).T
+        events["is_last"][[end - 1 for end in message_ends if end]] = True
+        ids = np.array(listed_ids, np.int64).T
         trade_ids = dict(zip(("agg_trade_id", "first_trade_id", "trade_count"), ids, strict=True)) if ids.size else None
-        self._runs, self._levels, self._message_ends, self._trade_ids = [], [], [], []
         return Batch(events, trade_ids)
 
     def _add(self, time_ns: int, exchange_time_ns: int, kind: int, side: int, levels: list[Level]) -> None:
         self._runs.append((time_ns, exchange_time_ns, kind, side, len(levels)))
         self._levels += levels
         self._time_ns = time_ns
+
+
+def join_batches(batches: Sequence[Batch]) -> Batch:
+    trade_ids = [batch.trade_ids for batch in batches if batch.trade_ids]
+    return Batch(np.concatenate([batch.events for batch in batches]), join(*trade_ids) if trade_ids else None)
 
 
 def break_events(time_ns: Sequence[int] | Ints) -> Records:

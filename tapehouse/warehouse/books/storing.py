@@ -36,10 +36,10 @@ def land_book(warehouse: Warehouse, recording: Recording) -> list[Landed]:
             _refuse_shallower(connection, instrument_id, recording, _minutes(staged.first_ns, staged.end_ns - 1))
             if instrument.has_rules and not catalog.stored_instruments(connection)[instrument_id].has_rules:
                 catalog.store_rules(connection, instrument)
-            joins = _StoredBook(connection, instrument_id).land(recording, staged)
+            _StoredBook(connection, instrument_id).land(recording, staged)
             known = known_spans(connection, instrument_id, _minutes(staged.first_ns, staged.end_ns - 1))
         book = Landed(instrument.exchange, instrument.symbol, BOOK_DATASET, recording.source, staged.count, known)
-        return [book, *staged.trades.land(warehouse, *joins)]
+        return [book, *staged.trades.land(warehouse)]
 
 
 def erase_book(warehouse: Warehouse, instrument: Instrument, span: Span) -> int:
@@ -90,8 +90,7 @@ class _StoredBook:
         self._id = instrument_id
         self._rows = f"stored_book_events WHERE instrument_id = {instrument_id}"
 
-    def land(self, recording: Recording, staged: Staged) -> tuple[bool, bool]:
-        """Gives whether the recording carries on from the one before it, and into the one after."""
+    def land(self, recording: Recording, staged: Staged) -> None:
         links, instrument = recording.links or Links(), recording.instrument
         cut = self._cut(staged.first_ns, staged.end_ns)
         joins_before = bool(cut.end_before and links.before and cut.end_before.link == links.before)
@@ -104,7 +103,6 @@ class _StoredBook:
         insert_events(self._connection, self._id, staged.events(), 0, units if recording.in_contracts else {})
         self._insert_edge(cut.end_ns, END_POSITION, links.after, joins_after)
         derive(self._connection, self._id, self._mend(cut, joins_before, joins_after), recording.source)
-        return joins_before, joins_after
 
     def erase(self, span: Span) -> int:
         [(first_ns, last_ns)] = self._connection.execute(

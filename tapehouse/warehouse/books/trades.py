@@ -12,6 +12,7 @@ from tapehouse.core.book import NS_PER_MS, BookEventKind
 from tapehouse.core.ledger import Records
 from tapehouse.core.times import HOUR_MS
 from tapehouse.warehouse import catalog
+from tapehouse.warehouse.books.layout import HOUR_NS
 from tapehouse.warehouse.books.recording import Batch, Recording
 from tapehouse.warehouse.columns import Columns, fetch_in_order, join, take
 from tapehouse.warehouse.datasets import Landed, Parcel
@@ -37,7 +38,6 @@ class RecordedTrades:
         self._recording = recording
         self._runs: list[_Run] = []
         self._is_broken = True
-        self._starts_broken = False
 
     def watch(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in batches:
@@ -50,19 +50,16 @@ class RecordedTrades:
                     self._extend(events[first:end], take(trades, slice(*np.searchsorted(trade_rows, [first, end]))))
                 if end < len(events):
                     self._is_broken = True
-                    self._starts_broken |= not self._runs
             yield batch
 
-    def land(self, warehouse: Warehouse, joins_before: bool, joins_after: bool) -> list[Landed]:
-        """Only where no trades are held: an archive has all of them, and a recording may not."""
-        joins_before &= not self._starts_broken
-        joins_after &= not self._is_broken
-        landed = []
-        for run in (run for run in self._runs if run.trades):
-            is_first, is_last = run is self._runs[0], run is self._runs[-1]
-            for parcel, new_rows in self._parcels(warehouse, run, joins_before and is_first, joins_after and is_last):
-                landed.append(land(warehouse, parcel)._replace(rows=new_rows))
-        return landed
+    def land(self, warehouse: Warehouse) -> list[Landed]:
+        """After the book, and only where no trades are held: an archive has all of them, and a recording may not."""
+        return [
+            land(warehouse, parcel)._replace(rows=new_rows)
+            for run in self._runs
+            if run.trades
+            for parcel, new_rows in self._parcels(warehouse, run)
+        ]
 
     def _extend(self, events: Records, trades: Columns) -> None:
         if self._is_broken:
@@ -72,9 +69,7 @@ class RecordedTrades:
         if len(trades["price"]):
             self._runs[-1].trades.append(trades)
 
-    def _parcels(
-        self, warehouse: Warehouse, run: _Run, joins_before: bool, joins_after: bool
-    ) -> Iterator[tuple[Parcel, int]]:
+    def _parcels(self, warehouse: Warehouse, run: _Run) -> Iterator[tuple[Parcel, int]]:
         recording, trades = self._recording, join(*run.trades)
         time_ms = trades["timestamp_ms"]
         start_ms, end_ms = int(time_ms.min()), int(time_ms.max()) + 1
@@ -85,10 +80,14 @@ class RecordedTrades:
         held = held_ranges(warehouse, recording.instrument, "trades")
         # Nothing was missed between joined recordings. They may share a millisecond, which lands again whole.
         seams = []
-        if joins_before and (ends := [end for _, end in held if start_ms - HOUR_MS < end <= start_ms + 1]):
+        if self._reaches_a_trade(warehouse, run.first_ns, -1) and (
+            ends := [end for _, end in held if start_ms - HOUR_MS < end <= start_ms + 1]
+        ):
             start_ms = ends[-1] - 1
             seams.append(Span(start_ms, start_ms + 1))
-        if joins_after and (starts := [start for start, _ in held if end_ms - 1 <= start < end_ms + HOUR_MS]):
+        if self._reaches_a_trade(warehouse, run.last_ns, 1) and (
+            starts := [start for start, _ in held if end_ms - 1 <= start < end_ms + HOUR_MS]
+        ):
             end_ms = starts[0] + 1
             seams.append(Span(end_ms - 1, end_ms))
         for span in merge([*subtract(Span(start_ms, end_ms), held), *seams]):
@@ -97,6 +96,23 @@ class RecordedTrades:
             read = partial(list, [*rows, new])
             parcel = Parcel(recording.instrument, "trades", recording.source, read, span, recording.in_contracts)
             yield parcel, len(new["price"])
+
+    def _reaches_a_trade(self, warehouse: Warehouse, time_ns: int, direction: int) -> bool:
+        """Whether, going back (-1) or on (+1) from a run's edge, the stored book has a trade before it has a break."""
+        if self._recording.links is None:
+            return False
+        first_ns, last_ns = sorted([time_ns, time_ns + direction * HOUR_NS])
+        with warehouse.connect() as connection:
+            nearest = connection.execute(
+                f"""
+                SELECT kind FROM stored_book_events
+                WHERE instrument_id = {catalog.find_id(connection, self._recording.instrument)}
+                    AND time_ns BETWEEN {first_ns} AND {last_ns}
+                    AND (kind = {BookEventKind.BREAK} OR (kind = {BookEventKind.TRADE} AND time_ns <> {time_ns}))
+                ORDER BY abs(time_ns - {time_ns}), kind DESC LIMIT 1
+                """
+            ).fetchall()
+        return nearest == [(BookEventKind.TRADE,)]
 
     def _held(self, warehouse: Warehouse, span: Span, like: Columns) -> Columns:
         with warehouse.connect() as connection:

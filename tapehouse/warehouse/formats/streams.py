@@ -11,11 +11,10 @@ from pydantic_core import from_json
 from tapehouse.core.book import NS_PER_MS
 from tapehouse.core.errors import DataError, InputError
 from tapehouse.warehouse.books.binance_stream import BinanceStream
-from tapehouse.warehouse.books.recording import Batch, EventBuffer, Links, Recording
+from tapehouse.warehouse.books.recording import MESSAGE_FAULTS, Batch, EventBuffer, Links, Recording
 from tapehouse.warehouse.formats.source import Source
 
 _BATCH_EVENTS = 122_880
-_FAULTS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 # The partial books of depth5 to depth20 are marked as updates are, and would pass for them.
 _UNREAD_STREAM = re.compile(rb"@(bookTicker|depth\d|markPrice|kline)")
 
@@ -27,7 +26,7 @@ def read_messages(source: Source, buffer: EventBuffer, receive: Callable[[bytes]
     def take() -> Batch:
         try:
             return buffer.take()
-        except _FAULTS as error:
+        except MESSAGE_FAULTS as error:
             raise DataError(
                 f"{source}, lines {first_line} to {number}: a level is not two numbers ({error})."
             ) from None
@@ -36,7 +35,7 @@ def read_messages(source: Source, buffer: EventBuffer, receive: Callable[[bytes]
         try:
             if line and not line.isspace():
                 receive(line)
-        except _FAULTS as error:
+        except MESSAGE_FAULTS as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             raise DataError(f"{source}, line {number}: the message cannot be read: {cause}.") from None
         if len(buffer) >= _BATCH_EVENTS:

@@ -202,7 +202,7 @@ def _snapshots(table: UserTable, levels: int) -> Records:
 
 def _increments(parts: Iterable[UserTable]) -> Iterator[Records]:
     """Rows that arrived together are one message. A part's last one waits for the next part, where it may go on."""
-    waiting, was_snapshot = np.empty(0, BOOK_EVENT), None
+    waiting, row_before = np.empty(0, BOOK_EVENT), np.zeros(1, BOOK_EVENT)
     for table in parts:
         table.require("side", "price", "quantity")
         rows = _stamped(table, 1).ravel()
@@ -214,25 +214,26 @@ def _increments(parts: Iterable[UserTable]) -> Iterator[Records]:
         last_start = np.flatnonzero(_starts_message(rows))[-1]
         ready, waiting = rows[:last_start], rows[last_start:]
         if last_start:
-            yield _messages(ready, was_snapshot)
-            was_snapshot = bool(ready["kind"][-1])
-    yield _messages(waiting, was_snapshot)
+            yield _messages(ready, row_before)
+            row_before = ready[-1:]
+    yield _messages(waiting, row_before)
 
 
 def _starts_message(rows: Records) -> Bools:
     return np.append(True, (np.diff(rows["time_ns"]) != 0) | (np.diff(rows["kind"]) != 0))
 
 
-def _messages(rows: Records, was_snapshot: bool | None) -> Records:
+def _messages(rows: Records, row_before: Records) -> Records:
     """Tardis takes a snapshot when it has had to connect again, so one that follows updates follows a break."""
     starts, is_snapshot = _starts_message(rows), rows["kind"] == BookEventKind.SNAPSHOT
     # A long snapshot may arrive in several messages. Only one that follows an update empties the book.
-    resets = np.flatnonzero(is_snapshot & ~np.append(bool(was_snapshot), is_snapshot[:-1]))
+    resets = np.flatnonzero(is_snapshot & (np.append(row_before["kind"], rows["kind"][:-1]) == BookEventKind.LEVEL))
     events = rows.copy()
     events["kind"], events["is_last"] = BookEventKind.LEVEL, np.append(starts[1:], True)
     markers = events[resets]
     markers[["price", "quantity", "side", "is_last"]] = 0
     markers["kind"] = BookEventKind.SNAPSHOT
-    broken = resets[resets > 0]
-    breaks = break_events(np.minimum(rows["time_ns"][broken - 1] + 1, rows["time_ns"][broken]))
+    time_before_ns = np.append(row_before["time_ns"], rows["time_ns"])
+    broken = resets[time_before_ns[resets] > 0]
+    breaks = break_events(time_before_ns[broken] + 1)
     return np.insert(events, np.concatenate([broken, resets]), np.concatenate([breaks, markers]))

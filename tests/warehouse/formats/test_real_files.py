@@ -117,6 +117,5 @@ def test_the_rebuilt_book_agrees_with_the_exchanges_best_bid_and_ask(
     is_within = (expected[:, 0] >= snapshot.min()) & (expected[:, 2] <= snapshot.max())
     assert agrees[is_within].all()
     assert agrees.mean() > 0.999
-    print(len(agrees), (~agrees).sum(), is_within.sum())
     for end_ns, bid, ask in select("SELECT (bucket_ts + 60000) * 1000000, best_bid, best_ask FROM book_1m"):
         assert (bid, ask) == quoted[max(time_ns for time_ns in quoted if time_ns < end_ns)][::2]

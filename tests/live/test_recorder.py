@@ -1,0 +1,137 @@
+import json
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+
+from tapehouse.core.errors import DataError, InputError
+from tapehouse.live import feed, recorder
+from tapehouse.warehouse.warehouse import Warehouse
+from tests.live.loopback import WAIT_SECONDS, LoopbackBinance, read_recording
+
+NOON_MS = 1_710_936_000_000
+
+
+def synthetic_messages(steps, start_ms=NOON_MS, step_ms=1000):
+    """At each step a trade, and then an update that sets the only bid's size to the step's number."""
+    messages = [{"lastUpdateId": 0, "bids": [["99", "7"]], "asks": [["101", "7"]]}]
+    for step in range(1, steps + 1):
+        common = {"E": start_ms + step * step_ms, "T": start_ms + step * step_ms, "s": "BTCUSDT"}
+        trade = {"e": "trade", "t": step, "p": "101", "q": "1", "m": False}
+        update = {"e": "depthUpdate", "U": step, "u": step, "b": [["99", str(step)]], "a": []}
+        messages += [
+            {"stream": "btcusdt@trade", "data": common | trade},
+            {"stream": "btcusdt@depth", "data": common | update},
+        ]
+    return messages
+
+
+def rows(db, query):
+    with Warehouse(db).connect() as connection:
+        return connection.execute(query).fetchall()
+
+
+def record_all(db, server, exchange="binance-spot", symbol="btcusdt"):
+    """Stops once the last message that was sent has been taken from the feed, and the book is known."""
+    stop, poll, deadline = threading.Event(), feed.BinanceFeed.poll, time.monotonic() + WAIT_SECONDS
+
+    def poll_until_played(self, timeout):
+        batches = poll(self, timeout)
+        [subscription] = self._subscriptions.values()
+        is_caught_up = self.time_ns >= server.sent[-1]["data"]["E"] * 10**6 if server.played.is_set() else False
+        if (is_caught_up and not subscription.stream.needs_snapshot) or time.monotonic() > deadline:
+            stop.set()
+        return batches
+
+    with pytest.MonkeyPatch.context() as patch, server:
+        patch.setattr(feed.BinanceFeed, "poll", poll_until_played)
+        [recorded] = recorder.record(Warehouse(db), exchange, symbol, stop=stop, stream_url=server.stream_url)
+    return recorded
+
+
+def last_book(db, exchange, symbol, side):
+    [(time_ns,)] = rows(db, "SELECT max(timestamp_ns) FROM book_events WHERE kind = 'level'")
+    return rows(
+        db,
+        f"SELECT price, quantity FROM book_at('{exchange}', '{symbol}', make_timestamp_ns({time_ns})) WHERE side = '{side}'",
+    )
+
+
+@pytest.mark.parametrize("landing_seconds", [0, 30])
+def test_a_dropped_connection_is_made_again_and_its_gap_is_marked(db, monkeypatch, landing_seconds):
+    monkeypatch.setattr(recorder, "LANDING_SECONDS", landing_seconds)
+    server = LoopbackBinance(synthetic_messages(400), drops={2 * 100: 2 * 150})
+    recorded = record_all(db, server)
+
+    assert (recorded.trades, recorded.gaps) == (250, 1)
+    assert server.paths[0] == "/stream?streams=btcusdt@trade/btcusdt@depth@100ms"
+    assert rows(db, "SELECT agg_trade_id FROM agg_trades ORDER BY ALL") == [
+        (n,) for n in (*range(1, 101), *range(251, 401))
+    ]
+    assert rows(db, f"SELECT start_ms - {NOON_MS}, end_ms - {NOON_MS} FROM coverage WHERE dataset = 'trades' ORDER BY ALL") == [
+        (1000, 100_001), (251_000, 400_001),
+    ]  # fmt: skip
+    assert rows(db, "FROM book_at('binance-spot', 'BTCUSDT', '2024-03-20 12:03')") == []
+    assert last_book(db, "binance-spot", "BTCUSDT", "bid") == [(99, 400)]
+
+
+@pytest.mark.parametrize(
+    ("name", "exchange", "symbol"),
+    [
+        ("spot/btcusdt_20240808.gz", "binance-spot", "BTCUSDT"),
+        ("cm/btcusd_perp_20240808.gz", "binance-cm", "BTCUSD_PERP"),
+    ],
+)
+def test_the_real_recording_lands_as_it_was_played(real_data, db, monkeypatch, name, exchange, symbol):
+    monkeypatch.setattr(recorder, "LANDING_SECONDS", 0.3)
+    server = LoopbackBinance(read_recording(real_data / "binance-ws" / name, limit=3000), drops={1500: 200})
+    record_all(db, server, exchange, symbol)
+
+    trades = [message["data"] for message in server.sent if message["data"]["e"] == "trade"]
+    assert rows(
+        db,
+        "SELECT agg_trade_id, timestamp_ms, price, coalesce(contracts, quantity), is_buyer_maker FROM agg_trades ORDER BY ALL",
+    ) == [(trade["t"], trade["T"], float(trade["p"]), float(trade["q"]), trade["m"]) for trade in trades]
+    assert last_book(db, exchange, symbol, "ask") == [
+        (price, size * 100 / price if exchange == "binance-cm" else size) for price, size in server.levels("a")
+    ]
+
+
+def test_an_unreadable_message_is_a_gap_and_no_crash(db):
+    messages = synthetic_messages(20)
+    del messages[20]["data"]["b"]
+    messages[20]["data"]["e"] = "trade"
+    recorded = record_all(db, LoopbackBinance(messages))
+    assert recorded.trades == 20
+    assert recorded.gaps >= 1
+    assert last_book(db, "binance-spot", "BTCUSDT", "bid") == [(99, 20)]
+
+
+def test_the_command_stamps_by_this_machines_clock_and_lands_when_it_is_told_to_end(db):
+    started_ns = time.time_ns()
+    with LoopbackBinance(synthetic_messages(5, started_ns // 10**6 - 20_000, 1)) as server:
+        arguments = "--db", db, "record", "binance-spot", "BTCUSDT", "--base-url", server.base_url, "--json"
+        with subprocess.Popen(
+            [sys.executable, "-m", "tapehouse", *map(str, arguments)], stdout=subprocess.PIPE
+        ) as process:
+            server.played.wait(60)
+            process.send_signal(signal.SIGTERM)
+            output, _ = process.communicate(timeout=120)
+    assert process.returncode == 0
+    assert json.loads(output)["recorded"][0]["trades"] == 5
+    assert rows(db, f"SELECT bool_and(timestamp_ns > {started_ns}) FROM book_events") == [(True,)]
+
+
+def test_mistakes_are_named(db, monkeypatch):
+    monkeypatch.setattr(feed, "FIRST_PAUSE_SECONDS", 0.01)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"ws://127.0.0.1:{unused.getsockname()[1]}"
+        with pytest.raises(DataError, match="cannot be reached"):
+            recorder.record(Warehouse(db), "binance-um", "BTCUSDT", stream_url=address)
+        with pytest.raises(InputError, match="not okx"):
+            recorder.record(Warehouse(db), "okx", "BTC-USDT", stream_url=address)
