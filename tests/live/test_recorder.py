@@ -55,9 +55,10 @@ def record_all(db, server, exchange="binance-spot", symbol="btcusdt"):
 
 def last_book(db, exchange, symbol, side):
     [(time_ns,)] = rows(db, "SELECT max(timestamp_ns) FROM book_events WHERE kind = 'level'")
+    book = f"book_at('{exchange}', '{symbol}', make_timestamp_ns({time_ns}))"
     return rows(
         db,
-        f"SELECT price, quantity FROM book_at('{exchange}', '{symbol}', make_timestamp_ns({time_ns})) WHERE side = '{side}'",
+        f"SELECT price, quantity FROM {book} WHERE side = '{side}'",
     )
 
 
@@ -72,8 +73,8 @@ def test_a_dropped_connection_is_made_again_and_its_gap_is_marked(db, monkeypatc
     assert rows(db, "SELECT agg_trade_id FROM agg_trades ORDER BY ALL") == [
         (n,) for n in (*range(1, 101), *range(251, 401))
     ]
-    assert rows(db, f"SELECT start_ms - {NOON_MS}, end_ms - {NOON_MS} FROM coverage WHERE dataset = 'trades' ORDER BY ALL") == [
-        (1000, 100_001), (251_000, 400_001),
+    assert rows(db, "SELECT start_ms, end_ms FROM coverage WHERE dataset = 'trades' ORDER BY ALL") == [
+        (NOON_MS + 1000, NOON_MS + 100_001), (NOON_MS + 251_000, NOON_MS + 400_001),
     ]  # fmt: skip
     assert rows(db, "FROM book_at('binance-spot', 'BTCUSDT', '2024-03-20 12:03')") == []
     assert last_book(db, "binance-spot", "BTCUSDT", "bid") == [(99, 400)]
@@ -92,9 +93,10 @@ def test_the_real_recording_lands_as_it_was_played(real_data, db, monkeypatch, n
     record_all(db, server, exchange, symbol)
 
     trades = [message["data"] for message in server.sent if message["data"]["e"] == "trade"]
+    columns = "agg_trade_id, timestamp_ms, price, coalesce(contracts, quantity), is_buyer_maker"
     assert rows(
         db,
-        "SELECT agg_trade_id, timestamp_ms, price, coalesce(contracts, quantity), is_buyer_maker FROM agg_trades ORDER BY ALL",
+        f"SELECT {columns} FROM agg_trades ORDER BY ALL",
     ) == [(trade["t"], trade["T"], float(trade["p"]), float(trade["q"]), trade["m"]) for trade in trades]
     assert last_book(db, exchange, symbol, "ask") == [
         (price, size * 100 / price if exchange == "binance-cm" else size) for price, size in server.levels("a")

@@ -109,7 +109,7 @@ class RecordedTrades:
                 WHERE instrument_id = {catalog.find_id(connection, self._recording.instrument)}
                     AND time_ns BETWEEN {first_ns} AND {last_ns}
                     AND (kind = {BookEventKind.BREAK} OR (kind = {BookEventKind.TRADE} AND time_ns <> {time_ns}))
-                ORDER BY abs(time_ns - {time_ns}), kind DESC LIMIT 1
+                ORDER BY time_ns * {direction}, position * {direction} LIMIT 1
                 """
             ).fetchall()
         return nearest == [(BookEventKind.TRADE,)]
