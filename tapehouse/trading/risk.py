@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +13,6 @@ from tapehouse.core.times import DAY_MS, bucket_start
 from tapehouse.trading.entry_gate import Account, Entry, Verdict
 from tapehouse.trading.gate_settings import RiskSettings
 from tapehouse.trading.orderflow_settings import Regime
-from tapehouse.trading.scoring import closed_since
 
 
 class Outlook(NamedTuple):
@@ -23,6 +24,14 @@ class Outlook(NamedTuple):
     win_rate: float
     size_scale: float = 1.0
     is_inverse: bool = False
+
+
+@dataclass
+class _Day:
+    start_ms: int
+    pnl: float = 0.0
+    lowest_pnl: float = 0.0
+    is_halted: bool = False
 
 
 class RiskEngine:
@@ -37,7 +46,7 @@ class RiskEngine:
             Regime.COMPRESSION: settings.compression_factor,
         }
         self._trades_seen = 0
-        self._halted_until_ms = 0
+        self._day = _Day(0)
 
     def size(self, entry: Entry, account: Account, outlook: Outlook) -> Verdict:
         """The quantity that loses the stake at the entry's stop, within the limits. The exchange rounds it down."""
@@ -79,18 +88,19 @@ class RiskEngine:
     def _percentile(self, atr: Floats) -> float:
         """The share of recent values that are below the latest. Unknown volatility counts as the highest."""
         recent = atr[-self._settings.atr_window :]
-        if not len(recent) or np.isnan(recent[-1]):
+        if not len(recent) or math.isnan(recent[-1]):
             return 100.0
         return 100 * int(np.count_nonzero(recent < recent[-1])) / int(np.count_nonzero(recent == recent))
 
     def _is_halted(self, account: Account, now_ms: int) -> bool:
         """Whether the day's closed trades have at any point lost the limit, of the equity without their result."""
-        closed = account.closed_trades
-        if len(closed) > self._trades_seen:
-            self._trades_seen = len(closed)
-            day_ms = bucket_start(now_ms, DAY_MS)
-            running_pnl = closed_since(closed, day_ms)["pnl"].cumsum()
-            limit = self._settings.daily_loss_pct / 100
-            if len(running_pnl) and running_pnl.min() <= -limit * (account.equity - running_pnl[-1]):
-                self._halted_until_ms = day_ms + DAY_MS
-        return now_ms < self._halted_until_ms
+        if (day_ms := bucket_start(now_ms, DAY_MS)) != self._day.start_ms:
+            self._day = _Day(day_ms)
+        day, closed = self._day, account.closed_trades
+        for index in range(self._trades_seen, len(closed)):
+            if (trade := closed[index])["exit_ms"] >= day_ms:
+                day.pnl += float(trade["pnl"])
+                day.lowest_pnl = min(day.lowest_pnl, day.pnl)
+        self._trades_seen = len(closed)
+        day.is_halted |= day.lowest_pnl <= -self._settings.daily_loss_pct / 100 * (account.equity - day.pnl)
+        return day.is_halted

@@ -9,7 +9,7 @@ import numpy as np
 
 from tapehouse.core import ratios
 from tapehouse.core.ledger import Records
-from tapehouse.core.market import Floats
+from tapehouse.core.market import Bools, Floats
 from tapehouse.core.times import DAY_MS
 from tapehouse.trading.gate_settings import ScoreSettings
 from tapehouse.trading.orderflow_settings import Regime
@@ -17,17 +17,13 @@ from tapehouse.trading.orderflow_settings import Regime
 _SHARPE_FOR_FULL_BONUS = 3
 
 
-def closed_since(closed_trades: Records, time_ms: float) -> Records:
-    # np.searchsorted would first copy the whole column.
-    return closed_trades[bisect_left(closed_trades["exit_ms"], time_ms) :]
-
-
 class TrackRecord:
     """A strategy's closed trades that were entered within the window before `now_ms`."""
 
-    def __init__(self, closed_trades: Records, is_own_leg: np.ndarray, now_ms: int, settings: ScoreSettings) -> None:
+    def __init__(self, closed_trades: Records, is_own_leg: Bools, now_ms: int, settings: ScoreSettings) -> None:
         since_ms = now_ms - settings.window_days * DAY_MS
-        trades = closed_since(closed_trades, since_ms)
+        # np.searchsorted would first copy the whole column.
+        trades = closed_trades[bisect_left(closed_trades["exit_ms"], since_ms) :]
         is_counted = is_own_leg[trades["leg"]] & (trades["entry_ms"] >= since_ms)
         self._pnl: Floats = trades["pnl"][is_counted]
         self._risk: Floats = trades["risk"][is_counted]

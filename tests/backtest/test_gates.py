@@ -128,7 +128,7 @@ def test_scoring_bars_regimes_and_rests_a_loser_until_its_trades_age_out():
 
 
 def test_signals_of_one_bar_cannot_pass_the_limit_of_open_trades():
-    bars = {symbol: BARS[:200] for symbol in "ABCDE"}
+    bars = dict.fromkeys("ABCDE", BARS[:200])
     result = BacktestEngine(risk_engine=True).run(TOSS.replace("SELECT time,", "SELECT time, symbol,"), bars=bars)
     assert set(result.trades.groupby("decision_ms").size()) == {3}
 

@@ -127,7 +127,8 @@ def _print_training(training: Training, report: Path) -> None:
     stored, verdict = training.stored, training.verdict
     click.echo("\n".join([verdict.headline, *verdict.reasons, *training.omissions, ""]))
     rows = [
-        (one.threshold, one.trades, round(100 * one.win_rate, 1), round(one.pnl_usd)) for one in training.thresholds
+        (f"{one.threshold:.2f}", one.trades, round(100 * one.win_rate, 1), round(one.pnl_usd))
+        for one in training.thresholds
     ]
     print_table(["Threshold", "Trades", "Win rate %", "Net PnL"], rows, "Out of sample")
     if training.skill.better_than_chance:

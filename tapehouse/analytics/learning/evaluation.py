@@ -18,7 +18,7 @@ CONFIDENCE = 0.99
 _OVERLAP_QUANTILE = 0.95
 _CALIBRATION_BINS = 8
 _SHUFFLES = 5
-_THRESHOLDS = np.arange(20) / 20
+_SKIPPED_SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
 @dataclass(frozen=True)
@@ -98,9 +98,9 @@ def permutation_importance(sample: Sample, folds: Sequence[Fold]) -> dict[str, f
 
 
 def results_by_threshold(win_rates: Floats, pnl_usd: Floats, returns: Floats, r_net: Floats) -> list[ThresholdResult]:
-    """Each threshold that leaves out more trades than the one before."""
+    """Thresholds are whole percents, each leaving out about a tenth more of the trades than the one before."""
     results: list[ThresholdResult] = []
-    for threshold in _THRESHOLDS.tolist():
+    for threshold in (0.0, *(np.floor(100 * np.quantile(win_rates, _SKIPPED_SHARES)) / 100).tolist()):
         is_kept = win_rates >= threshold
         if (trades := int(is_kept.sum())) and not (results and results[-1].trades == trades):
             pnl, mean_r = pnl_usd[is_kept], ratios.mean(r_net[is_kept & ~np.isnan(r_net)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def fit_scorer(kind: ModelKind, values: Floats, wins: Bools) -> Scorer:
     weights, trees = np.zeros(len(scales)), []
     if len(scales) and wins.any() and not wins.all():
         scaled = scale(values, scales)
-        estimator = new_estimator(kind, len(wins)).fit(scaled.astype(float), wins)
+        estimator = _fit(new_estimator(kind, len(wins)), scaled.astype(float), wins)
         if kind == "logistic":
             weights = estimator.coef_[0]
         else:
@@ -41,7 +42,7 @@ def fit_scorer(kind: ModelKind, values: Floats, wins: Bools) -> Scorer:
 
 
 def new_estimator(kind: ModelKind, trades: int) -> Any:
-    """Seeded and on one thread, so that the same trades give the same model."""
+    """Seeded, so that the same trades give the same model."""
     leaf_trades = max(_MIN_LEAF_TRADES, int(_MIN_LEAF_SHARE * min(trades, _MAX_TREE_TRADES)))
     if kind == "logistic":
         return import_extra("sklearn.linear_model", "ml").LogisticRegression(C=0.1, max_iter=500)
@@ -70,10 +71,22 @@ def fit_calibration(scores: Floats, wins: Bools, base_rate: float) -> Calibratio
     """Platt's sigmoid, for scores of unseen trades. Scores that rank no better than chance get the base rate."""
     if wins.any() and not wins.all() and (spread := float(scores.std())):
         estimator = import_extra("sklearn.linear_model", "ml").LogisticRegression(C=0.5)
-        estimator.fit(scores[:, np.newaxis] / spread, wins)
+        _fit(estimator, scores[:, np.newaxis] / spread, wins)
         if (slope := float(estimator.coef_[0, 0])) > 0:
             return Calibration(slope / spread, float(estimator.intercept_[0]))
     return Calibration(0.0, float(np.log(base_rate / (1 - base_rate))))
+
+
+def _fit(estimator: Any, values: Floats, wins: Bools) -> Any:
+    """On one thread: the last digits of a threaded sum depend on the number of cores."""
+    with _thread_pools().limit(limits=1):
+        return estimator.fit(values, wins)
+
+
+@cache
+def _thread_pools() -> Any:
+    import_extra("sklearn.linear_model", "ml")  # only the pools of libraries that are loaded are found
+    return import_extra("threadpoolctl", "ml").ThreadpoolController()
 
 
 def _fit_scale(values: Floats) -> tuple[float, float, float, float]:

@@ -20,6 +20,7 @@ Row: TypeAlias = Mapping[str, Any]
 """`side` (+1 or -1), `strategy`, `regime` (a code) and the features: of one trade, or as arrays of many."""
 
 _MAX_CATEGORIES = 12
+REGIME_CODES = {regime.name: regime.value for regime in Regime}
 
 
 class Input(NamedTuple):
@@ -43,7 +44,7 @@ def _forced_balance(row: Row) -> Any:
 
 
 def _trend(row: Row) -> Any:
-    is_up, is_down = row["regime"] == Regime.TREND_UP.value, row["regime"] == Regime.TREND_DOWN.value
+    is_up, is_down = row["regime"] == REGIME_CODES["TREND_UP"], row["regime"] == REGIME_CODES["TREND_DOWN"]
     return row["side"] * is_up - row["side"] * is_down
 
 
@@ -67,9 +68,9 @@ _BUILT_IN: dict[str, dict[str, Callable[[Row], Any]]] = {
     },
     "regime": {
         "trend": _trend,
-        "range": lambda row: row["regime"] == Regime.RANGE.value,
-        "expansion": lambda row: row["regime"] == Regime.EXPANSION.value,
-        "compression": lambda row: row["regime"] == Regime.COMPRESSION.value,
+        "range": lambda row: row["regime"] == REGIME_CODES["RANGE"],
+        "expansion": lambda row: row["regime"] == REGIME_CODES["EXPANSION"],
+        "compression": lambda row: row["regime"] == REGIME_CODES["COMPRESSION"],
     },
     "regime_confidence": {"plain": lambda row: row["regime_confidence"]},
 }

@@ -57,7 +57,7 @@ def _thresholds(training: Training) -> Section:
     layout = {"xaxis": {"type": "category", "title": {"text": "Threshold"}}, "yaxis": {"title": {"text": "Net PnL"}}}
     rows = [
         (
-            _cell(result.threshold, ".2f"),
+            f"{result.threshold:.2f}",
             result.trades,
             _cell(result.win_rate, ".1%"),
             _signed(result.pnl_usd, "+,.2f"),

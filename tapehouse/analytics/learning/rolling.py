@@ -6,7 +6,7 @@ import numpy as np
 
 from tapehouse.analytics.learning.inputs import Row, as_columns, choose_inputs, read_inputs
 from tapehouse.analytics.learning.model import Model
-from tapehouse.analytics.learning.validation import EMBARGO_MINUTES, MIN_TRADES, Sample, final_model, validate
+from tapehouse.analytics.learning.validation import EMBARGO_MINUTES, MIN_TRADES, Sample, final_model, score_forward
 from tapehouse.core.ledger import Records
 from tapehouse.core.times import DAY_MS, MINUTE_MS
 from tapehouse.trading.gate_settings import RollingSettings
@@ -45,4 +45,4 @@ class RollingModel:
             inputs, read_inputs(inputs, columns), trades["pnl"] > 0, trades["decision_ms"], trades["exit_ms"]
         )
         kind = self._settings.kind
-        return final_model(sample, kind, validate(sample, kind, EMBARGO_MINUTES * MINUTE_MS))
+        return final_model(sample, kind, score_forward(sample, kind, EMBARGO_MINUTES * MINUTE_MS))

@@ -11,16 +11,22 @@ import pandas as pd
 
 from tapehouse.analytics.learning import evaluation
 from tapehouse.analytics.learning.evaluation import CONFIDENCE, CalibrationBin, Skill, ThresholdResult
-from tapehouse.analytics.learning.inputs import Row, choose_inputs, read_inputs
+from tapehouse.analytics.learning.inputs import REGIME_CODES, Row, choose_inputs, read_inputs
 from tapehouse.analytics.learning.journal import UNFINISHED_REASONS, Journal, JournalFilter, net_returns, read_journal
 from tapehouse.analytics.learning.storage import StoredModel, store_model
-from tapehouse.analytics.learning.validation import EMBARGO_MINUTES, MIN_TRADES, Sample, final_model, validate
+from tapehouse.analytics.learning.validation import (
+    EMBARGO_MINUTES,
+    MIN_TRADES,
+    Sample,
+    calibrated_folds,
+    final_model,
+    score_forward,
+)
 from tapehouse.analytics.verdict import Verdict
 from tapehouse.core.errors import InputError, did_you_mean
 from tapehouse.core.terminal import Progress, no_progress
 from tapehouse.core.times import MINUTE_MS, format_time
 from tapehouse.trading.gate_settings import ROLLING, ModelKind
-from tapehouse.trading.orderflow_settings import Regime
 from tapehouse.warehouse.warehouse import Warehouse
 
 KINDS: tuple[ModelKind, ...] = get_args(ModelKind)
@@ -130,11 +136,12 @@ def fit_journal(
     validated = {}
     for done, kind in enumerate(kinds):
         progress(done, len(kinds) + 1, kind)
-        validated[kind] = validate(sample, kind, int(embargo_minutes * MINUTE_MS))
+        validated[kind] = score_forward(sample, kind, int(embargo_minutes * MINUTE_MS))
     progress(len(kinds), len(kinds) + 1, "importance")
-    skills = {kind: evaluation.measure_skill(sample, result.folds) for kind, result in validated.items()}
+    tests = {kind: calibrated_folds(sample, blocks) for kind, blocks in validated.items()}
+    skills = {kind: evaluation.measure_skill(sample, folds) for kind, folds in tests.items()}
     best = max(skills, key=lambda kind: (skills[kind].better_than_chance, -skills[kind].brier))
-    folds, skill = validated[best].folds, skills[best]
+    folds, skill = tests[best], skills[best]
     tested, win_rates = trades.iloc[evaluation.tested_rows(folds)], evaluation.predicted_win_rates(folds)
     outcomes = (np.asarray(values, np.float64) for values in (tested["pnl_usd"], net_returns(tested), tested["r_net"]))
     return Training(
@@ -196,8 +203,7 @@ def _feature_columns(trades: pd.DataFrame, features: Sequence[str]) -> Row:
         else np.array([text if isinstance(text, str) else None for text in values], object)
         for name in (*features, "strategy")
     }
-    codes = {regime.name: regime.value for regime in Regime}
     return columns | {
-        "regime": trades["regime"].map(codes).to_numpy(float, na_value=Regime.UNKNOWN.value),
+        "regime": trades["regime"].map(REGIME_CODES).to_numpy(float, na_value=REGIME_CODES["UNKNOWN"]),
         "side": np.where(trades["direction"] == "long", 1, -1),
     }

@@ -48,11 +48,12 @@ class Fold(NamedTuple):
     base_rate: float
 
 
-class Validated(NamedTuple):
-    """`calibration` is fitted to every out-of-sample score, for the model of all the trades."""
+class Block(NamedTuple):
+    """A split's test trades, as scored by a model of its training trades."""
 
-    folds: Sequence[Fold]
-    calibration: Calibration
+    split: Split
+    scorer: Scorer
+    scores: Floats
 
 
 def forward_splits(decision_ms: Ints, exit_ms: Ints, embargo_ms: int) -> Iterator[Split]:
@@ -60,24 +61,32 @@ def forward_splits(decision_ms: Ints, exit_ms: Ints, embargo_ms: int) -> Iterato
         yield Split(np.flatnonzero(exit_ms[:start] + embargo_ms < decision_ms[start]), slice(start, end))
 
 
-def validate(sample: Sample, kind: ModelKind, embargo_ms: int) -> Validated:
-    scores = np.full(len(sample.wins), np.nan)
-    folds = []
-    for train, test in forward_splits(sample.decision_ms, sample.exit_ms, embargo_ms):
-        scorer = fit_scorer(kind, sample.values[train], sample.wins[train])
-        calibration = _calibrate(sample, scores, train)
-        scores[test] = scorer(sample.values[test])
-        folds.append(Fold(test, scorer, scores[test], calibration(scores[test]), _base_rate(sample.wins[train])))
-    return Validated(folds[1:], _calibrate(sample, scores, np.arange(len(scores))))
+def score_forward(sample: Sample, kind: ModelKind, embargo_ms: int) -> list[Block]:
+    blocks = []
+    for split in forward_splits(sample.decision_ms, sample.exit_ms, embargo_ms):
+        scorer = fit_scorer(kind, sample.values[split.train], sample.wins[split.train])
+        blocks.append(Block(split, scorer, scorer(sample.values[split.test])))
+    return blocks
 
 
-def final_model(sample: Sample, kind: ModelKind, validated: Validated) -> Model:
-    return Model(sample.inputs, fit_scorer(kind, sample.values, sample.wins), validated.calibration)
+def calibrated_folds(sample: Sample, blocks: Sequence[Block]) -> list[Fold]:
+    """Each block but the first, with win rates calibrated on its own training trades."""
+    return [
+        Fold(test, scorer, scores, _calibrate(sample, blocks, train)(scores), _base_rate(sample.wins[train]))
+        for (train, test), scorer, scores in blocks[1:]
+    ]
 
 
-def _calibrate(sample: Sample, scores: Floats, rows: Ints) -> Calibration:
-    scored = rows[~np.isnan(scores[rows])]
-    return fit_calibration(scores[scored], sample.wins[scored], _base_rate(sample.wins[rows]))
+def final_model(sample: Sample, kind: ModelKind, blocks: Sequence[Block]) -> Model:
+    calibration = _calibrate(sample, blocks, np.arange(len(sample.wins)))
+    return Model(sample.inputs, fit_scorer(kind, sample.values, sample.wins), calibration)
+
+
+def _calibrate(sample: Sample, blocks: Sequence[Block], rows: Ints) -> Calibration:
+    """On those of `rows` that have an out-of-sample score."""
+    first = blocks[0].split.test.start
+    scores, scored = np.concatenate([block.scores for block in blocks]), rows[rows >= first]
+    return fit_calibration(scores[scored - first], sample.wins[scored], _base_rate(sample.wins[rows]))
 
 
 def _base_rate(wins: Bools) -> float:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tapehouse.analytics.learning.held import find_held, read_history
 from tapehouse.analytics.verdict import Verdict
+from tapehouse.backtest.settings import Settings
 from tapehouse.backtest.sql.strategy import SqlStrategy
 from tapehouse.core.errors import DataError, InputError
 from tapehouse.core.market import Floats, Ints
@@ -23,7 +24,7 @@ from tapehouse.warehouse.warehouse import Warehouse
 
 HORIZONS = ("5m", "15m", "1h", "4h")
 MAX_GROUPS = 50
-COST_BPS = 20.0
+COST_BPS = 2 * 10_000 * sum(Settings.model_fields[cost].default for cost in ("taker_fee", "slippage"))
 
 
 class GroupResult(NamedTuple):

@@ -12,7 +12,7 @@ from tapehouse.analytics.learning.fitting import fit_scorer, new_estimator
 from tapehouse.analytics.learning.inputs import Input, as_columns, choose_inputs, read_inputs
 from tapehouse.analytics.learning.model import Calibration, Model, scale
 from tapehouse.analytics.learning.overlap import half_width
-from tapehouse.analytics.learning.validation import Fold, Sample, forward_splits, validate
+from tapehouse.analytics.learning.validation import Fold, Sample, calibrated_folds, forward_splits, score_forward
 from tapehouse.core.market import Bars, Flow
 from tapehouse.trading.orderflow import compute_features
 from tests.trading.walks import random_walk
@@ -29,6 +29,10 @@ def sample(count, strength=2.0, seed=0):
     values[random.random(count) < 0.1, 1] = np.nan
     time_ms = np.arange(count) * 10
     return Sample(INPUTS, values, random.random(count) < truth, time_ms, time_ms + 5), truth
+
+
+def folds_of(trades, kind):
+    return calibrated_folds(trades, score_forward(trades, kind, 0))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -62,7 +66,7 @@ def test_no_training_trade_is_open_or_within_the_embargo_when_a_test_trade_begin
 def test_later_outcomes_change_no_earlier_prediction():
     first, _ = sample(500)
     flipped = Sample(INPUTS, first.values, first.wins ^ (np.arange(500) >= 305), first.decision_ms, first.exit_ms)
-    before, after = (predicted_win_rates(validate(one, "logistic", 0).folds) for one in (first, flipped))
+    before, after = (predicted_win_rates(folds_of(one, "logistic")) for one in (first, flipped))
     # Trades 305 to 369 are one test block, and the first test trade is 175.
     assert (before[: 370 - 175] == after[: 370 - 175]).all()
     assert (before[370 - 175 :] != after[370 - 175 :]).all()
@@ -71,7 +75,7 @@ def test_later_outcomes_change_no_earlier_prediction():
 @pytest.mark.parametrize("kind", KINDS)
 def test_predictions_are_calibrated_and_the_true_cause_is_found(kind):
     trades, truth = sample(2000)
-    folds = validate(trades, kind, 0).folds
+    folds = folds_of(trades, kind)
     assert np.abs(predicted_win_rates(folds) - truth[700:]).mean() < 0.08  # the base rate is 0.28 off
     assert measure_skill(trades, folds).better_than_chance
     importance = permutation_importance(trades, folds)
