@@ -8,8 +8,10 @@ from numpy.typing import ArrayLike
 from tapehouse.core.errors import InputError
 from tapehouse.core.jit import kernel
 from tapehouse.core.market import Floats, column
+from tapehouse.trading.reuse import reused
 
 
+@reused
 def sma(values: ArrayLike, length: int) -> Floats:
     """The mean of the last `length` values. Rounding does not build up."""
     values = column(values)
@@ -18,6 +20,7 @@ def sma(values: ArrayLike, length: int) -> Floats:
     return means
 
 
+@reused
 def ema(values: ArrayLike, length: int) -> Floats:
     """Smoothing of 2 / (length + 1), starting from the SMA."""
     averages = sma(values, length)
@@ -25,6 +28,7 @@ def ema(values: ArrayLike, length: int) -> Floats:
     return averages
 
 
+@reused
 def rma(values: ArrayLike, length: int) -> Floats:
     """Wilder's smoothing of 1 / length, starting from the SMA."""
     averages = sma(values, length)
@@ -32,6 +36,7 @@ def rma(values: ArrayLike, length: int) -> Floats:
     return averages
 
 
+@reused
 def wma(values: ArrayLike, length: int) -> Floats:
     """Weights of 1 to `length`, the newest heaviest."""
     averages = np.array(values, float)
@@ -43,6 +48,7 @@ def wma(values: ArrayLike, length: int) -> Floats:
     return averages
 
 
+@reused
 def highest(values: ArrayLike, length: int) -> Floats:
     values = column(values)
     extremes = np.full(len(values), np.nan)
@@ -54,6 +60,7 @@ def highest(values: ArrayLike, length: int) -> Floats:
     return extremes
 
 
+@reused
 def lowest(values: ArrayLike, length: int) -> Floats:
     return -highest(-column(values), length)
 

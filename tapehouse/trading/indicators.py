@@ -13,6 +13,7 @@ from tapehouse.core.errors import InputError, did_you_mean
 from tapehouse.core.jit import kernel
 from tapehouse.core.market import Bars, Bools, Floats, column
 from tapehouse.trading.averages import checked_length, ema, highest, lowest, rma, sma, wma
+from tapehouse.trading.reuse import reused
 from tapehouse.trading.windows import previous, window_covariance
 
 __all__ = [
@@ -70,6 +71,7 @@ def price_source(bars: Bars, source: str) -> Floats:
     return SOURCES[source.lower()](bars)
 
 
+@reused
 @np.errstate(divide="ignore", invalid="ignore")
 def moving_average(bars: Bars, kind: str, length: int, source: str = "close") -> Floats:
     """`kind` is one of MOVING_AVERAGES and `source` one of SOURCES, in any letter case."""
@@ -89,6 +91,7 @@ def crossings(fast: ArrayLike, slow: ArrayLike) -> tuple[Bools, Bools]:
     return up, down
 
 
+@reused
 def true_range(bars: Bars) -> Floats:
     """NaN for the first bar, which has no earlier close."""
     ranges = np.full(len(bars), np.nan)
@@ -97,11 +100,13 @@ def true_range(bars: Bars) -> Floats:
     return ranges
 
 
+@reused
 def atr(bars: Bars, length: int = 14) -> Floats:
     """Wilder's average true range."""
     return rma(true_range(bars), length)
 
 
+@reused
 @np.errstate(invalid="ignore")
 def rsi(values: ArrayLike, length: int = 14) -> Floats:
     """Wilder's relative strength index, from 0 to 100. NaN while the price has never moved."""
@@ -109,6 +114,7 @@ def rsi(values: ArrayLike, length: int = 14) -> Floats:
     return 100 * (rma(np.maximum(change, 0), length) / rma(np.abs(change), length))
 
 
+@reused
 @np.errstate(invalid="ignore")
 def adx(bars: Bars, length: int = 14) -> Floats:
     """Wilder's average directional index, from 0 to 100."""
@@ -120,6 +126,7 @@ def adx(bars: Bars, length: int = 14) -> Floats:
     return rma(index, length)
 
 
+@reused
 def bollinger(values: ArrayLike, length: int = 20, deviations: float = 2.0) -> Bands:
     """The SMA, and `deviations` standard deviations (divided by `length`) either side of it."""
     values = column(values)

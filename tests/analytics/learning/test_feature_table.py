@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tapehouse import Warehouse
+from tapehouse import BacktestEngine, Warehouse
 from tapehouse.analytics.learning import feature_table
 from tapehouse.core.times import DAY_MS, HOUR_MS, MINUTE_MS
 from tapehouse.trading.orderflow_engine import OrderflowEngine
@@ -73,3 +73,23 @@ def test_open_interest_and_liquidations_are_joined_and_the_rest_is_null(cli, db)
 
 def test_nothing_held_is_an_error(cli):
     assert "holds no bars" in cli("features", status=2).stderr
+
+
+def test_a_real_days_trades_fed_live_give_the_stored_values(cli, db, real_data):
+    cli("import", next(real_data.glob("binance/**/APEUSDT-aggTrades-2024-10-18.zip")))
+    cli("features")
+    assert_live_trades_give_the_stored_values(db)
+
+
+def test_a_sql_strategy_sees_the_stored_values_and_the_journal_keeps_them(cli, db):
+    land_bars(Warehouse(db), market(2, seed=1, edge=0))
+    cli("features")
+    copies = ", ".join(f"{name} AS feature_{name}" for name in (*FEATURE_NAMES, "regime"))
+    query = f"SELECT time, if(hour(time) % 2 = 0, 'long', 'short') AS side, {copies} FROM bars"
+    trades = BacktestEngine(db).run(query, "COIN", "2024-01-02", timeframe="1h").trades
+    expected = stored(db).set_index("bucket_ts").loc[trades.decision_ms - MINUTE_MS]
+    assert len(trades) == 23
+    for name in FEATURE_NAMES:
+        assert_array_equal(trades[name].astype(float), expected[name].astype(float))
+        assert_array_equal(trades[f"feature_{name}"], expected[name].astype(float))
+    assert trades.regime.tolist() == trades.feature_regime.tolist() == expected.regime.tolist()

@@ -87,3 +87,24 @@ def test_mistakes_are_named(cli, store, tmp_path):
         "Did you mean 'idea'"
         in cli("journal", "export", "-o", tmp_path / "j.csv", "--strategy", "ideas", status=2).stderr
     )
+
+
+def test_a_real_days_journal_agrees_with_arithmetic_on_the_raw_file(cli, real_data, tmp_path):
+    archive = next(real_data.glob("binance/**/APEUSDT-aggTrades-2024-10-18.zip"))
+    cli("import", archive)
+    cli("backtest", "flow_momentum", "--symbol", "APEUSDT", "--offline", "--set", "funding_rate=0")
+    cli("journal", "export", "-o", tmp_path / "journal.parquet")
+    trades, raw = pd.read_parquet(tmp_path / "journal.parquet"), pd.read_csv(archive)
+    stopped = trades[trades.exit_reason == "sl"]
+    assert len(stopped) >= 3
+    for trade in stopped.itertuples():
+        side = 1 if trade.direction == "long" else -1
+        before = raw[raw.transact_time.between(trade.decision_ms - 900_000, trade.decision_ms - 1)]
+        after = raw.price[raw.transact_time >= trade.decision_ms]
+        entry = after.iloc[0] * (1 + side * 0.0005)
+        exit = after[side * (after - entry * (1 - side * 0.005)) <= 0].iloc[0] * (1 - side * 0.0005)
+        pnl = trade.quantity * (side * (exit - entry) - 0.0005 * (entry + exit))
+        cvd = (before.quantity * np.where(before.is_buyer_maker, -1, 1)).sum()
+        assert (trade.cvd_15m, trade.entry_price, trade.exit_price, trade.pnl_usd) == pytest.approx(
+            (cvd, entry, exit, pnl)
+        )
