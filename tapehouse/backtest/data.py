@@ -126,7 +126,7 @@ class MarketData:
             if minutes is None or not len(minutes):
                 raise DataError(f"The frame of {symbol} has no rows.")
             feed = Feed(Instrument(exchange or CUSTOM_EXCHANGE, symbol), ALL_TIME, pad(minutes), tape=tape)
-            feed.tape_spans = [ALL_TIME] if tape else []
+            feed.tape_spans = [Span(int(tape.time_ms[0]), int(tape.time_ms[-1]) + 1).widened(MINUTE_MS)] if tape else []
             if symbol in funding:
                 feed.funding, feed.funding_spans = frames.to_funding(funding[symbol]), [ALL_TIME]
             feeds.append(feed)

@@ -36,9 +36,10 @@ _OPTIMISTIC = {
 
 
 def ledger_of(simulation: Simulation) -> Ledger:
-    minutes = [terms.feed.minutes.between(*simulation.plan.span) for terms in simulation.markets.values()]
+    exchange, start_ms = simulation.exchange, simulation.plan.span.start_ms
+    minutes = [terms.feed.minutes.between(start_ms, exchange.state.minute_ms) for terms in simulation.markets.values()]
     returns = [float(bars.close[-1] / bars.open[0] - 1) for bars in minutes if len(bars)]
-    return simulation.exchange.ledger(sum(returns) / len(returns))
+    return exchange.ledger(sum(returns) / max(len(returns), 1))
 
 
 def record_of(simulation: Simulation) -> RunRecord:

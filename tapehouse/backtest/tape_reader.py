@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tapehouse.backtest.data import ALL_TIME
-from tapehouse.core.market import Tape, TapeSource, column
+from tapehouse.core.market import Bools, Ints, Tape, TapeSource, column
 from tapehouse.core.times import DAY_MS, MINUTE_MS
 from tapehouse.warehouse.spans import Span
 
@@ -25,6 +25,13 @@ class TapeReader:
         self._source, self._held = source, held if source is not None else ()
         self._last = Span(0, MINUTE_MS)
         self.batch = NO_TRADES
+
+    @property
+    def is_useful(self) -> bool:
+        return bool(self._held)
+
+    def holds(self, times_ms: Ints) -> Bools:
+        return np.searchsorted(np.ravel(self._held), times_ms, "right") % 2 == 1
 
     def read(self, minute_ms: int) -> Span:
         """Set `batch` to all the trades of a span that starts with this minute, and return the span."""

@@ -168,7 +168,7 @@ def test_open_orders_are_limited():
     [
         ({"quantity": -1}, "quantity must be a number above 0"),
         ({"quantity": float("nan")}, "quantity must be a number above 0"),
-        ({"stop_percent": 1}, "Did you mean 'stop_pct'"),
+        ({"stoploss": 1}, "Did you mean 'stop_loss'"),
         ({"stop_pct": 1, "stop_loss": 90}, "not both"),
         ({"post_only": True}, "needs limit_price"),
     ],

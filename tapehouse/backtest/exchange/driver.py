@@ -18,7 +18,7 @@ from tapehouse.backtest.own_features import NO_TAG
 from tapehouse.backtest.settings import Settings
 from tapehouse.backtest.tape_reader import TapeReader
 from tapehouse.core.errors import InputError
-from tapehouse.core.ledger import EQUITY, FILL, TOTALS, TRADE, ExitReason, Ledger, Records
+from tapehouse.core.ledger import EQUITY, FILL, TOTALS, TRADE, ExitReason, Ledger, PriceSource, Records
 from tapehouse.core.market import Bars, column
 from tapehouse.core.structs import Column, address_of, dtype_of, point, view_as, view_rows
 from tapehouse.core.times import HOUR_MS, MINUTE_MS, parse_timeframe
@@ -184,7 +184,12 @@ class SimulatedExchange:
         self.advance(x.now_ms)
 
     def ledger(self, buy_and_hold_return: float) -> Ledger:
-        x = self.state
+        x, fills = self.state, self.fills
+        for leg in range(x.leg_count):
+            # A fill at a minute's close reads no tape, but where trades are held that close is the last of them.
+            if (reader := self.readers[x.legs[leg].market]).is_useful:
+                rows = np.flatnonzero((fills["source"] == PriceSource.BAR) & (fills["leg"] == leg))
+                fills["source"][rows[reader.holds(fills["time_ms"][rows])]] = PriceSource.TAPE
         totals: Any = np.frombuffer(bytes(x.totals), TOTALS)[0]
         equity = self._arrays[address_of(x.rows)][: x.row_count]
         return Ledger(x.balance, self.trades, self.fills, equity, totals, buy_and_hold_return)

@@ -7,7 +7,7 @@ from tapehouse.backtest.exchange.limits import end_run
 from tapehouse.backtest.exchange.minutes import close_minute, open_minute, settle
 from tapehouse.backtest.exchange.positions import value_account
 from tapehouse.backtest.exchange.requests import handle
-from tapehouse.backtest.exchange.state import Action, Exchange, Request, Stop, exchange_at, request_rows
+from tapehouse.backtest.exchange.state import NEVER, Action, Exchange, Request, Stop, exchange_at, request_rows
 from tapehouse.backtest.exchange.valuation import close_books, open_books
 from tapehouse.backtest.exchange.walk import has_room, walk_minute
 from tapehouse.core.jit import kernel, subroutine
@@ -30,12 +30,18 @@ def run(address: int, until_ms: int) -> int:
         elif not handle_due_request(x):
             if x.now_ms >= until_ms or x.has_ended:
                 break
-            stop = _step(x, x.queue_ms if x.queued else until_ms)
+            stop = _step(x, min(until_ms, next_request_ms(x)))
     if stop == Stop.REACHED and not (has_acted or x.is_minute_open or x.has_ended):
         # Only for a strategy that has just let a bar pass: one that acts on every bar would never gain by it.
         x.quiet_until_ms = x.now_ms + MINUTE_MS * quiet_minutes(x, x.now_ms + _LOOK_MINUTES * MINUTE_MS)
     value_account(x, True)
     return Stop.ENDED.value if x.has_ended and stop == Stop.REACHED else stop
+
+
+@subroutine
+def next_request_ms(x: Exchange) -> int:
+    signal_ms: int = request_rows(x.signals)[x.next_signal].time_ms if x.next_signal < x.signals.length else NEVER
+    return min(signal_ms, x.queue_ms if x.queued else NEVER)
 
 
 @subroutine
