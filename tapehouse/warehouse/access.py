@@ -190,7 +190,9 @@ def _open_sandbox(path: Path) -> Connection:
         SET GLOBAL TimeZone = 'UTC';
         SET GLOBAL python_enable_replacements = false;
         SET autoload_known_extensions = false;
+        SET temp_directory = '';
         SET enable_external_access = false;
+        SET disabled_filesystems = 'LocalFileSystem';  -- the setting above exempts attached files
         SET lock_configuration = true;
         """
     )

@@ -24,7 +24,7 @@ class OldRows:
             [(self._last_row,)] = connection.execute(query).fetchall()
 
     def drop(self, extent: Extent) -> None:
-        cut_edges = self._cut_edges(extent.covered())
+        cut_edges = self._cut_edges(extent)
         for span in intersect(extent.replaced(), self._held):
             rows, spared = f"{self._rows} AND {span.sql()}", ""
             if not self._parcel.is_authority and self._parcel.dataset == "trades":
@@ -35,29 +35,33 @@ class OldRows:
                 spared = f" AND timestamp_ms IN (SELECT timestamp_ms FROM {rows} AND rowid > {self._last_row})"
             self._connection.execute(f"DELETE FROM {rows} AND rowid <= {self._last_row}{spared}")
 
-    def _cut_edges(self, covered: list[Span]) -> set[int]:
-        """The first and last milliseconds of the new ranges, where what is held carries on beyond them."""
+    def _cut_edges(self, extent: Extent) -> set[int]:
+        """The first and last milliseconds of the new ranges, which the parcel may hold only a part of.
 
-        def is_held(time_ms: int) -> bool:
-            return any(span.start_ms <= time_ms < span.end_ms for span in self._held)
+        Without ids a corrected trade looks like another one, so only edges that held data runs on beyond count.
+        """
 
-        firsts = {span.start_ms for span in covered if is_held(span.start_ms - 1)}
-        return firsts | {span.end_ms - 1 for span in covered if is_held(span.end_ms)}
+        def may_be_cut(beyond_ms: int) -> bool:
+            return extent.has_trade_ids or any(span.start_ms <= beyond_ms < span.end_ms for span in self._held)
+
+        firsts = {span.start_ms for span in extent.covered() if may_be_cut(span.start_ms - 1)}
+        return firsts | {span.end_ms - 1 for span in extent.covered() if may_be_cut(span.end_ms)}
 
     def _cut_off(self, time_ms: int, has_ids: bool) -> list[int]:
         """A file may stop in the middle of a millisecond. These are the trades held of it that the file lacks."""
         identity = "agg_trade_id" if has_ids else "(fine_time, price, size, is_buyer_maker)"
         trades = self._connection.execute(
-            f"SELECT rowid, {identity}, size FROM {self._rows} AND timestamp_ms = {time_ms} ORDER BY rowid"
+            f"SELECT rowid, {identity}, size * price FROM {self._rows} AND timestamp_ms = {time_ms} ORDER BY rowid"
         ).fetchall()
-        old = [(row, trade, size) for row, trade, size in trades if row <= self._last_row]
-        new = [(trade, size) for row, trade, size in trades if row > self._last_row]
+        old = [(row, trade, value) for row, trade, value in trades if row <= self._last_row]
+        new = [(trade, value) for row, trade, value in trades if row > self._last_row]
         unmatched, lacking = Counter(trade for trade, _ in new), []
         for row, trade, _ in old:
             if unmatched[trade]:
                 unmatched[trade] -= 1
             else:
                 lacking.append(row)
-        # The same volume in another number of rows is the same trades, aggregated in another way.
-        is_same_volume = math.isclose(sum(size for _, _, size in old), sum(size for _, size in new))
-        return [] if is_same_volume and len(old) != len(new) else lacking
+        # The same value under unrelated ids is the same trades, from a source that aggregates or numbers them otherwise.
+        is_same_value = math.isclose(sum(value for _, _, value in old), sum(value for _, value in new))
+        ids_run_on = has_ids and any(trade - 1 in unmatched or trade + 1 in unmatched for _, trade, _ in old)
+        return [] if is_same_value and not ids_run_on else lacking

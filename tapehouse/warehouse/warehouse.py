@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from tapehouse.core.times import Moment
+    from tapehouse.warehouse.importing import ImportReport, Paths
     from tapehouse.warehouse.ingesting import IngestReport
 
 Parameters: TypeAlias = Sequence[object] | Mapping[str, object] | None
@@ -77,12 +78,15 @@ class Warehouse:
 
     def import_files(
         self,
-        paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+        paths: Paths,
         exchange: str | None = None,
         symbol: str | None = None,
         **options: Any,
-    ) -> Any:
-        """Land exchanges' archives or your own files, from files or folders."""
+    ) -> ImportReport:
+        """Land exchanges' archives or your own files, from files or folders.
+
+        If a file is refused, the others land and then `DataError` is raised.
+        """
         from tapehouse.warehouse.importing import import_files
 
         return import_files(self, paths, exchange=exchange, symbol=symbol, **options)

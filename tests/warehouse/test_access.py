@@ -1,0 +1,102 @@
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import duckdb
+import pytest
+
+from tapehouse.core.errors import InputError
+from tapehouse.warehouse import access, schema
+from tests.warehouse.rows import rows
+
+HOLDER = "import duckdb, sys; held = duckdb.connect(sys.argv[1]); print(flush=True); sys.stdin.read()"
+
+
+@pytest.fixture
+def notes(warehouse):
+    with warehouse.connect(write=True) as connection:
+        connection.execute("CREATE TABLE notes AS SELECT 0 AS n")
+    return warehouse
+
+
+@contextmanager
+def held_elsewhere(path):
+    with subprocess.Popen(
+        [sys.executable, "-c", HOLDER, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as holder:
+        holder.stdout.readline()
+        yield holder
+
+
+def test_a_locked_file_is_waited_for_and_its_holder_named(notes, monkeypatch, caplog):
+    monkeypatch.setattr(access, "_QUIET_WAIT_SECONDS", 0)
+    with held_elsewhere(notes.path) as holder:
+        with pytest.raises(access.WarehouseBusyError, match=f"process {holder.pid} .*import duckdb"):
+            notes.connect(wait_seconds=0).__enter__()
+        threading.Timer(0.3, holder.stdin.close).start()
+        assert rows(notes, "FROM notes") == [(0,)]
+    assert f"is held by process {holder.pid}" in caplog.text
+
+
+def test_threads_take_turns(notes):
+    def count_up(_):
+        with notes.connect(write=True) as connection:
+            [(number,)] = rows(notes, "FROM notes")
+            connection.execute(f"UPDATE notes SET n = {number + 1}")
+        with notes.sandbox() as sandbox:
+            return sandbox.execute("FROM notes").fetchall()[0][0] > number
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(count_up, range(6)))
+    assert rows(notes, "FROM notes") == [(6,)]
+
+
+def test_a_newer_file_is_refused_untouched(notes, cli):
+    with duckdb.connect(notes.path) as connection:
+        connection.execute("INSERT INTO schema_history VALUES ('999_future', '')")
+    before = notes.path.read_bytes()
+    for query in ("FROM notes", "DROP TABLE notes"):
+        assert "newer version of tapehouse" in cli("sql", query, status=2).stderr
+    assert notes.path.read_bytes() == before
+
+
+def test_an_older_file_gets_new_migrations_and_views_and_keeps_its_rows(notes, monkeypatch):
+    *migrations, views = schema._steps()
+    later = schema.Step("900_more", "a", "ALTER TABLE notes ADD COLUMN m INTEGER DEFAULT 5")
+    new_views = views._replace(digest="b", text="CREATE OR REPLACE VIEW total AS SELECT n + m FROM notes")
+    monkeypatch.setattr(schema, "_steps", lambda: [*migrations, later, new_views])
+    assert rows(notes, "FROM total") == rows(notes, "FROM total") == [(5,)]
+
+
+def test_other_files_are_left_alone(warehouse):
+    warehouse.path.write_text("my thesis", encoding="utf-8")
+    with pytest.raises(InputError, match="cannot be opened as a warehouse"):
+        warehouse.query("CREATE TABLE t (n INTEGER)")
+    assert warehouse.path.read_text(encoding="utf-8") == "my thesis"
+    warehouse.path.unlink()
+    with duckdb.connect(warehouse.path) as connection:
+        connection.execute("CREATE TABLE theirs (n INTEGER)")
+    with pytest.raises(InputError, match="not a warehouse"):
+        warehouse.query("SELECT 1")
+
+
+def test_the_sandbox_reads_the_warehouse_and_nothing_else(notes, tmp_path):
+    (tmp_path / "other.csv").write_text("a\n1\n", encoding="utf-8")
+    refused = [
+        "DELETE FROM notes",
+        f"FROM '{tmp_path / 'other.csv'}'",
+        f"COPY notes TO '{tmp_path / 'copy.csv'}'",
+        f"COPY notes TO '{notes.path}' (FORMAT csv, USE_TMP_FILE false)",
+        f"COPY notes TO '{notes.path}.wal'",
+        f"FROM read_blob('{notes.path}')",
+        f"ATTACH '{tmp_path / 'other.duckdb'}'",
+        "SET enable_external_access = true",
+    ]
+    with notes.sandbox() as sandbox:
+        assert sandbox.execute("FROM notes").fetchall() == [(0,)]
+        for statement in refused:
+            with pytest.raises(duckdb.Error):
+                sandbox.execute(statement).fetchall()
+    assert rows(notes, "FROM notes") == [(0,)]
