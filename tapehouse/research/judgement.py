@@ -51,8 +51,8 @@ class Scoreboard:
             for name, values in metrics.items():
                 values.append(_or_nan(trial.metrics[name]))
         columns = {name: np.asarray(values) for name, values in metrics.items()}
-        blocks = (np.asarray(values).reshape(-1, BLOCKS) for values in (sums, squares))
-        return cls(np.asarray(numbers, np.int64), np.asarray(scores), columns, *blocks, failed, first_failure)
+        by_block, squares_by_block = (np.asarray(values).reshape(-1, BLOCKS) for values in (sums, squares))
+        return cls(np.asarray(numbers, np.int64), np.asarray(scores), columns, by_block, squares_by_block, failed, first_failure)
 
     def best_numbers(self, count: int) -> list[int]:
         """Of equal scores, the lower number comes first."""
@@ -153,14 +153,15 @@ class Judgement:
         earlier = self.trials - len(board.numbers)
         counted = f"{self.trials:,} trials" + (f", {earlier:,} of them from other sweeps and runs," if earlier else "")
         yield (
-            f"The luckiest of {counted} would reach a Sharpe of {self.luckiest_sharpe:.2f} without skill. The deflated "
-            f"Sharpe ratio, the chance that the winner's is truly higher, is {format_value(self.deflated_sharpe, CHANCE)}"
-            f"; {CONFIDENCE:.0%} is needed."
+            f"The luckiest of {counted} would reach a Sharpe of {self.luckiest_sharpe:.2f} without skill. "
+            "The deflated Sharpe ratio, the chance that the winner's is truly higher, is "
+            f"{format_value(self.deflated_sharpe, CHANCE)}; {CONFIDENCE:.0%} is needed."
         )
         if self.cross_validation:
             yield (
-                f"The probability of backtest overfitting is {self.cross_validation.overfitting:.0%}: so often the best "
-                "on half of the days is below the median on the other half. It loses money there in "
+                f"The probability of backtest overfitting is {self.cross_validation.overfitting:.0%}: "
+                "that often, the best on half of the days is below the median on the other half. "
+                "It loses money there in "
                 f"{self.cross_validation.loss:.0%} of the splits."
             )
         if self._header.period.days < BLOCKS:

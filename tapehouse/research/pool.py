@@ -7,7 +7,6 @@ import pickle
 import signal
 import tempfile
 import time
-
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tapehouse.analytics.glossary import METRICS, format_metric
 from tapehouse.backtest.sweep_settings import SweepSettings
-from tapehouse.core.errors import InputError, LookAheadError, import_extra
+from tapehouse.core.errors import InputError, LookAheadError, StrategyError, import_extra
 from tapehouse.core.terminal import Progress
 from tapehouse.research.pool import Pool
 from tapehouse.research.space import MAX_RUNS, Space
@@ -40,12 +40,13 @@ class Search:
         self._runs_after = runs_after
         self._space, self._metric = header.space, header.settings.metric
         self._scores: dict[int, float | None] = {}
-        self._done = 0
+        self._done = self._failed = 0
+        self._failure: Trial | None = None
         self._best: tuple[float, int] | None = None
         self._remark = ""
         # Look-ahead lies in the code, or in an extreme of a parameter such as a shift.
         self._unchecked = [
-            {min(range(axis.size), key=axis.value), max(range(axis.size), key=axis.value)}
+            {axis.choices.index(extreme(axis.choices)) for extreme in (min, max)}
             if axis.is_numeric
             else set(range(min(axis.size, len(axis.choices))))
             for axis in self._space.axes
@@ -63,10 +64,15 @@ class Search:
         except BaseException:
             self._store.save()
             raise
+        if self._failed == self._done and self._failure:
+            self._store.discard()
+            params, error = describe_params(self._failure.params), self._failure.error
+            raise StrategyError(f"Every run failed. With {params}: {error}")
         self._store.save()
 
     def _search(self) -> None:
         planned, settings = self._header.planned_runs, self._header.settings
+        self._discard_unless_resumable()
         for trial in self._store.read({self._metric, "total_trades", "initial_equity"}):
             self._scores[trial.number] = self._count(trial)
         if self._scores:
@@ -77,6 +83,20 @@ class Search:
             self._follow_optuna()
         else:
             self._run_all(self._space.sample(planned, settings.seed))
+
+    def _discard_unless_resumable(self) -> None:
+        """The id cannot see into the modules that a strategy imports. So a finished sweep is run afresh, and an
+        unfinished one goes on only if some of its runs still give the same."""
+        if not (stored := self._store.numbers()):
+            return
+        if len(stored) < self._header.planned_runs:
+            before = list(self._store.read(numbers={stored[0], stored[len(stored) // 2], stored[-1]}))
+            tasks = [Task(trial.number, trial.params, self._header.period, check=False) for trial in before]
+            again = {trial.number: trial.metrics for trial in self._pool.run(tasks, len(tasks))}
+            if all(trial.metrics == again[trial.number] for trial in before):
+                return
+            log.warning("The runs that this sweep had stored no longer give the same figures, so it starts again.")
+        self._store.discard()
 
     def _run_all(self, numbers: Iterable[int]) -> None:
         for trial in self._run_new(self._tasks(numbers), self._header.planned_runs - self._done):
@@ -101,6 +121,8 @@ class Search:
 
     def _count(self, trial: Trial) -> float | None:
         self._done += 1
+        if trial.error is not None:
+            self._failed, self._failure = self._failed + 1, self._failure or trial
         value = score(trial, self._metric)
         if value is not None and (self._best is None or (value, -trial.number) > self._best):
             self._best = value, -trial.number

@@ -80,6 +80,9 @@ class TrialStore(Protocol):
 
     def discard(self) -> None: ...
 
+    def numbers(self) -> list[int]:
+        """Of the stored runs, ascending."""
+
     def read(self, metrics: Collection[str] | None = None, numbers: Collection[int] | None = None) -> Iterator[Trial]:
         """In order of number. Each has at least the named `metrics`."""
 
@@ -99,6 +102,9 @@ class MemoryStore:
 
     def discard(self) -> None:
         self._trials.clear()
+
+    def numbers(self) -> list[int]:
+        return sorted(self._trials)
 
     def read(self, metrics: Collection[str] | None = None, numbers: Collection[int] | None = None) -> Iterator[Trial]:
         wanted = self._trials.keys() if numbers is None else self._trials.keys() & set(numbers)
@@ -148,18 +154,21 @@ class WarehouseStore:
         self._unsaved, self._is_registered = [], True
 
     def discard(self) -> None:
-        self._unsaved = []
-        _delete(self._warehouse, self._header.sweep_id)
+        self._unsaved, self._is_registered = [], False
+        if self.numbers():
+            _delete(self._warehouse, self._header.sweep_id)
+
+    def numbers(self) -> list[int]:
+        query = "SELECT number FROM sweep_runs WHERE sweep_id = ? ORDER BY number"
+        with self._warehouse.connect() as connection:
+            return list(map(int, connection.execute(query, [self._header.sweep_id]).fetchnumpy()["number"]))
 
     def read(self, metrics: Collection[str] | None = None, numbers: Collection[int] | None = None) -> Iterator[Trial]:
         """A page at a time, so that neither memory nor the file's lock is held for long."""
         picked = "metrics" if metrics is None else "map($metrics, list_transform($metrics, lambda name: metrics[name]))"
         columns = ", ".join(picked if name == "metrics" else name for name in Trial._fields)
         arguments = {"id": self._header.sweep_id} | ({} if metrics is None else {"metrics": sorted(set(metrics))})
-        with self._warehouse.connect() as connection:
-            listed = "SELECT number FROM sweep_runs WHERE sweep_id = ? ORDER BY number"
-            stored = connection.execute(listed, [self._header.sweep_id]).fetchnumpy()["number"].tolist()
-        wanted = stored if numbers is None else sorted(set(numbers).intersection(stored))
+        wanted = self.numbers() if numbers is None else sorted(numbers)
         for first in range(0, len(wanted), _READ_ROWS):
             page = ", ".join(map(str, wanted[first : first + _READ_ROWS]))
             query = f"SELECT {columns} FROM sweep_runs WHERE sweep_id = $id AND number IN ({page}) ORDER BY number"

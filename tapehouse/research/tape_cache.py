@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from tapehouse.core.market import Ints, Tape, TapeSource, column
@@ -25,14 +23,14 @@ class CachedTape:
     """Keeps minutes until it is full. Runs read in order of time, so to drop the oldest would never give a hit."""
 
     def __init__(self, source: TapeSource, max_bytes: int) -> None:
-        self._source, self._max_bytes = source, max_bytes
+        self.source, self._max_bytes = source, max_bytes
         self._minutes: dict[int, bytes] = {}
         self._bytes = 0
 
     def read(self, minutes_ms: Ints) -> Tape:
         found = {minute: self._minutes.get(minute) for minute in minutes_ms.tolist()}
         if missing := [minute for minute, packed in found.items() if packed is None]:
-            tape = self._source.read(column(missing, np.int64))
+            tape = self.source.read(column(missing, np.int64))
             packed, ends = pack(tape), tape.time_ms.searchsorted(np.add(missing, MINUTE_MS)) * _TRADE.itemsize
             read = {minute: packed[start:end] for minute, start, end in zip(missing, [0, *ends], ends, strict=False)}
             found |= read
@@ -40,6 +38,3 @@ class CachedTape:
                 self._minutes |= read
                 self._bytes += len(packed)
         return unpack(b"".join(filter(None, found.values())))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return CachedTape, (self._source, self._max_bytes)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tapehouse.analytics.glossary import LOWER, METRICS
+from tapehouse.backtest.sweep_settings import SweepSettings
 from tapehouse.core.errors import InputError, did_you_mean
 from tapehouse.core.times import DAY_MS
 
@@ -40,9 +41,10 @@ class Trial(NamedTuple):
     error: str | None = None
 
 
-def check_metric(name: str) -> None:
-    if name not in METRICS:
-        raise InputError(f"There is no metric {name!r}. {did_you_mean(name, METRICS)}")
+def check_metrics(settings: SweepSettings) -> None:
+    for name in (settings.metric, *settings.charts):
+        if name not in METRICS:
+            raise InputError(f"There is no metric {name!r}. {did_you_mean(name, METRICS)}")
 
 
 def direction(metric: str) -> int:
@@ -51,7 +53,7 @@ def direction(metric: str) -> int:
 
 
 def score(trial: Trial, metric: str) -> float | None:
-    """Higher is better. A run that never traded has none: it would win on drawdown, and on PnL where all others lose."""
+    """Higher is better. A run that never traded has none: it would win on drawdown, or where others lose."""
     value = trial.metrics.get(metric)
     return None if value is None or not trial.metrics.get("total_trades") else direction(metric) * value
 

@@ -92,4 +92,4 @@ def _identity(value: object) -> Hashable:
         return tuple(map(_identity, (value.open, value.high, value.low, value.close, value.volume)))
     if isinstance(value, np.ndarray):
         return None if value.flags.writeable else (value.ctypes.data, value.shape, value.strides, value.dtype)
-    return (type(value), value) if isinstance(value, int | float | str) else None
+    return repr(value) if isinstance(value, int | float | str) else None

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import json
-import threading
 from collections.abc import Hashable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import duckdb
@@ -14,11 +14,11 @@ import numpy as np
 from tapehouse.backtest.sql.sandbox import Sandbox
 from tapehouse.backtest.sql.sources import BAR_COLUMNS
 from tapehouse.core.market import Floats
+from tapehouse.trading.reuse import ArrayCache
 
 Node: TypeAlias = dict[str, Any]
 
 BARS_WITH_WINDOWS = "tapehouse_bars"
-_MAX_BYTES = 512 * 2**20
 _PLAIN_EXPRESSIONS = {"CONSTANT", "PARAMETER", "COLUMN_REF", "FUNCTION", "OPERATOR", "CAST", "CASE", "COMPARISON"}
 
 
@@ -35,31 +35,18 @@ class SharedWindows:
 
     def __init__(self, query: Statement, windows: Mapping[str, Statement]) -> None:
         self.query, self._windows = query, windows
-        self._kept: dict[Hashable, Floats | None] = {}
-        self._keeping = threading.Lock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return SharedWindows, (self.query, self._windows)
+        self._kept = ArrayCache()
 
     def columns(self, sandbox: Sandbox, params: Mapping[str, Any], data: Hashable) -> dict[str, Floats] | None:
         """`data` identifies the bars. None where an array of floats cannot stand for some window's values."""
         columns = {}
         for name, window in self._windows.items():
             arguments = window.arguments(params)
-            key = data, name, repr(arguments)
-            if (values := self._kept.get(key, ...)) is ...:
-                values = self._keep(key, _compute(sandbox, window.sql, arguments))
+            values = self._kept.get((data, name, repr(arguments)), partial(_compute, sandbox, window.sql, arguments))
             if values is None:
                 return None
             columns[name] = values
         return columns
-
-    def _keep(self, key: Hashable, values: Floats | None) -> Floats | None:
-        with self._keeping:
-            self._kept[key] = values
-            while values is not None and len(self._kept) * values.nbytes > _MAX_BYTES:
-                del self._kept[next(iter(self._kept))]
-        return values
 
 
 def _compute(sandbox: Sandbox, sql: str, arguments: Mapping[str, Any]) -> Floats | None:
@@ -68,7 +55,7 @@ def _compute(sandbox: Sandbox, sql: str, arguments: Mapping[str, Any]) -> Floats
     select = f"SELECT coalesce(value, 'NaN') AS value, isnan(value) IS TRUE AS is_nan, bucket_ts FROM ({sql})"
     rows = sandbox.connection.execute(select, arguments).fetchnumpy()
     # In an array NaN stands for NULL, and a query can tell the two apart.
-    return None if rows["is_nan"].any() else np.asarray(rows["value"])[np.argsort(rows["bucket_ts"], stable=True)]
+    return None if np.any(rows["is_nan"]) else np.asarray(rows["value"])[np.argsort(rows["bucket_ts"], stable=True)]
 
 
 def share_windows(connection: duckdb.DuckDBPyConnection, query: str) -> SharedWindows | None:
@@ -84,7 +71,7 @@ def share_windows(connection: duckdb.DuckDBPyConnection, query: str) -> SharedWi
     def expressions(tree: Node) -> list[Node]:
         return list(tree["statements"][0]["node"]["select_list"])
 
-    tree, windows = parse(query), {}
+    tree, windows = parse(query), dict[str, Statement]()
     wider_bars = parse(f"FROM {BARS_WITH_WINDOWS}")["statements"][0]["node"]["from_table"]
     for select in [node for node in _nodes(tree) if _is_plain_select(node)]:
         found = list(_nodes([select["select_list"], select["qualify"]], "WINDOW"))
