@@ -86,7 +86,7 @@ class Experiment:
                 [trial] = _run_all(pool, [task(1, {name: settings[name] + fee for name in ("taker_fee", "maker_fee")})])
                 return trial.metrics["net_pnl"] or 0
 
-            changed = scenarios(settings)
+            changed = scenarios(settings, has_trades=any(feed.tape_spans for feed in job.feeds))
             self._progress(0, 2, "scenarios")
             baseline, *trials = _run_all(pool, [task(*numbered) for numbered in enumerate([{}, *changed.values()])])
             self._progress(1, 2, "the cost at which the edge is gone")

@@ -146,8 +146,8 @@ class WarehouseStore:
             connection.execute(
                 """
                 INSERT INTO sweep_runs BY NAME
-                SELECT $id AS sweep_id, * FROM (SELECT unnest(unnest(from_json($rows, $types))))
-                WHERE number NOT IN (SELECT number FROM sweep_runs WHERE sweep_id = $id AND number >= $lowest)
+                SELECT $id AS sweep_id, trial.* FROM (SELECT unnest(from_json($rows, $types)) AS trial)
+                WHERE trial.number NOT IN (SELECT number FROM sweep_runs WHERE sweep_id = $id AND number >= $lowest)
                 """,
                 {"id": sweep_id, "rows": rows, "types": json.dumps([_TRIAL_TYPES]), "lowest": min(numbers, default=0)},
             )

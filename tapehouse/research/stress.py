@@ -12,30 +12,29 @@ from tapehouse.analytics.summary import print_verdict
 from tapehouse.analytics.verdict import Verdict
 from tapehouse.core.ratios import ratio
 from tapehouse.core.terminal import print_table
+from tapehouse.core.times import HOUR_MS, MINUTE_MS, SECOND_MS
 from tapehouse.research.trials import Period, Trial, describe_params
 from tapehouse.warehouse.run_types import period_of
 
 ALL_TOGETHER = "All together"
 _BASIS_POINTS = 10_000
-_DELAY_MS = 1000
 _MAX_EXTRA_FEE = 0.05
 _FEE_PRECISION = 1e-7
 
 
-def scenarios(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def scenarios(settings: Mapping[str, Any], *, has_trades: bool) -> dict[str, dict[str, Any]]:
     """The settings that each scenario changes. It has none where the run is as harsh already."""
-    is_on_tape = settings["intrabar"] == "tape"
+    is_on_tape = has_trades and settings["intrabar"] == "tape"
+    # A bar cannot show a delay of less than itself.
+    latency = {"latency_ms": min(settings["latency_ms"] + (SECOND_MS if is_on_tape else MINUTE_MS), HOUR_MS)}
     # A rebate is halved, not doubled.
     fees = {name: settings[name] * (2 if settings[name] > 0 else 0.5) for name in ("taker_fee", "maker_fee")}
     wanted = {
         "Fees × 2": fees,
         "Slippage × 3": {"slippage": 3 * settings["slippage"]},
         "Funding × 3": {"funding_multiplier": 3 * settings["funding_multiplier"]},
-        "Delayed market orders": {
-            "market_fill": "next" if settings["market_fill"] == "close" else settings["market_fill"],
-            "latency_ms": settings["latency_ms"] + _DELAY_MS * is_on_tape,
-        },
-        "Worst stop fills": {"stop_fill": "gap", "intrabar": "tape" if is_on_tape else "worst"},
+        "Delayed market orders": {"market_fill": "next"} if settings["market_fill"] == "close" else latency,
+        "Worst stop fills": {"stop_fill": "gap", "intrabar": "tape" if is_on_tape or settings["market_fill"] == "flow" else "worst"},
         "Strict limit fills": {"limit_fill": "through", "volume_cap": True},
     }
     wanted[ALL_TOGETHER] = {name: value for changes in wanted.values() for name, value in changes.items()}
@@ -92,9 +91,9 @@ class Case(NamedTuple):
 
     @property
     def remark(self) -> str:
-        if not self.changes:
-            return "changes nothing: the run's own settings leave nothing to worsen"
-        return ("changes nothing for this run: " if self.changes_nothing else "") + describe_params(self.changes)
+        if self.changes_nothing:
+            return "changes nothing" + (" for this run" if self.changes else ": the settings leave nothing to worsen")
+        return "" if self.title == ALL_TOGETHER else describe_params(self.changes)
 
 
 @dataclass(frozen=True)
