@@ -52,7 +52,15 @@ class Scoreboard:
                 values.append(_or_nan(trial.metrics[name]))
         columns = {name: np.asarray(values) for name, values in metrics.items()}
         by_block, squares_by_block = (np.asarray(values).reshape(-1, BLOCKS) for values in (sums, squares))
-        return cls(np.asarray(numbers, np.int64), np.asarray(scores), columns, by_block, squares_by_block, failed, first_failure)
+        return cls(
+            np.asarray(numbers, np.int64),
+            np.asarray(scores),
+            columns,
+            by_block,
+            squares_by_block,
+            failed,
+            first_failure,
+        )
 
     def best_numbers(self, count: int) -> list[int]:
         """Of equal scores, the lower number comes first."""

@@ -34,7 +34,10 @@ def scenarios(settings: Mapping[str, Any], *, has_trades: bool) -> dict[str, dic
         "Slippage × 3": {"slippage": 3 * settings["slippage"]},
         "Funding × 3": {"funding_multiplier": 3 * settings["funding_multiplier"]},
         "Delayed market orders": {"market_fill": "next"} if settings["market_fill"] == "close" else latency,
-        "Worst stop fills": {"stop_fill": "gap", "intrabar": "tape" if is_on_tape or settings["market_fill"] == "flow" else "worst"},
+        "Worst stop fills": {
+            "stop_fill": "gap",
+            "intrabar": "tape" if is_on_tape or settings["market_fill"] == "flow" else "worst",
+        },
         "Strict limit fills": {"limit_fill": "through", "volume_cap": True},
     }
     wanted[ALL_TOGETHER] = {name: value for changes in wanted.values() for name, value in changes.items()}

@@ -16,7 +16,12 @@ def make_bars():
         drift = np.repeat(random.choice([-edge, edge], count // 360), 360)
         close = 100 * np.exp(np.cumsum(0.0005 * (random.normal(size=count) + drift)))
         opening = np.r_[100, close[:-1]]
-        prices = {"open": opening, "high": np.maximum(opening, close), "low": np.minimum(opening, close), "close": close}
+        prices = {
+            "open": opening,
+            "high": np.maximum(opening, close),
+            "low": np.minimum(opening, close),
+            "close": close,
+        }
         return {"timestamp": START_MS + 60_000 * np.arange(count), **prices, "volume": np.full(count, 1e6)}
 
     return make

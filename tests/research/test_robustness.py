@@ -80,7 +80,9 @@ def test_stress_scales_each_cost_and_finds_where_the_edge_ends(make_bars):
     assert result.baseline.params == {"side": side}
     assert cases["Fees × 2"].loss == pytest.approx(0.0002 * notional)
     assert cases["Funding × 3"].loss == pytest.approx(2 * baseline["funding_paid"]) != 0
-    assert cases["Delayed market orders"].loss == pytest.approx(10 * side * (bars["open"][2] - bars["open"][1]), abs=1e-3)
+    assert cases["Delayed market orders"].loss == pytest.approx(
+        10 * side * (bars["open"][2] - bars["open"][1]), abs=1e-3
+    )
     idle = [title for title, case in cases.items() if "changes nothing" in case.remark]
     assert idle == ["Slippage × 3", "Worst stop fills", "Strict limit fills"]
     assert cases["All together"].loss == pytest.approx(sum(case.loss for case in result.cases[:-1]), abs=1e-3)

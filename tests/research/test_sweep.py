@@ -51,11 +51,15 @@ def test_the_command_stores_exports_and_reruns_rows(cli, warehouse, tmp_path):
     options = "--vary", "n=10:30:10", "--vary", "symbol=*USDT", "--to", "2024-01-01", "--csv", tmp_path / "out/runs.csv"
     swept = json.loads(cli("sweep", strategy, *options, "--json").stdout)
     assert (swept["runs"], swept["overfitted"], swept["deflated_sharpe"]) == (6, True, None)
-    stored = warehouse.query("SELECT params->>'symbol' AS symbol, metrics['net_pnl'] AS pnl FROM sweep_runs ORDER BY number")
+    stored = warehouse.query(
+        "SELECT params->>'symbol' AS symbol, metrics['net_pnl'] AS pnl FROM sweep_runs ORDER BY number"
+    )
     assert stored["symbol"].tolist() == ["AAAUSDT", "BBBUSDT"] * 3
     assert stored["pnl"].max() == swept["best"]["metrics"]["net_pnl"]
     rows = list(csv.DictReader((tmp_path / "out/runs.csv").read_text("utf-8").splitlines()))
-    assert [(row["n"], float(row["net_pnl"])) for row in rows] == list(zip("10 10 20 20 30 30".split(), stored["pnl"], strict=True))
+    assert [(row["n"], float(row["net_pnl"])) for row in rows] == list(
+        zip(["10", "10", "20", "20", "30", "30"], stored["pnl"], strict=True)
+    )
 
     strategy.unlink()
     again = cli("sweep", "--stored", "last", "--backtest", "3", "--json")
@@ -119,14 +123,21 @@ def test_a_portfolio_is_varied_by_index_or_name_alone_or_on_unique_symbols(make_
 
     def portfolio(first=("A", 5), second=("B", 20)):
         named = {"one": first, "two": second}.items()
-        entries = [{"strategy": Cross, "name": name, "symbol": own[0], "params": {"fast": own[1]}} for name, own in named if own]
+        entries = [
+            {"strategy": Cross, "name": name, "symbol": own[0], "params": {"fast": own[1]}}
+            for name, own in named
+            if own
+        ]
         return {"strategies": entries}
 
     def check(expected, **options):
         found = [trial.metrics for trial in sweep(engine, portfolio(), **options)]
         assert found == [engine.run_config(config).metrics for config in expected]
 
-    check([portfolio(("A", 7), ("C", 9))], vary={"strategies[0].fast": [7], "strategies[two].fast": [9], "strategies[1].symbol": "C"})
+    check(
+        [portfolio(("A", 7), ("C", 9))],
+        vary={"strategies[0].fast": [7], "strategies[two].fast": [9], "strategies[1].symbol": "C"},
+    )
     check([portfolio(("A", 7), None), portfolio(None, ("B", 7))], vary={"fast": [7]}, each_strategy=True)
     pairs = ["BC", "BD", "CD"]
     check([portfolio((one, 5), (two, 20)) for one, two in pairs], vary={"symbol": "B,C,D"}, unique_symbols=True)
@@ -209,7 +220,9 @@ def test_indicators_are_reused_unless_the_strategy_writes_into_them(make_bars):
 @pytest.mark.parametrize("search", [{}, {"search": "optuna", "samples": 12}])
 def test_a_stopped_sweep_resumes(warehouse, monkeypatch, search):
     def run(engine, **options):
-        return sweep(engine, Cross, "AAAUSDT", end="2024-01-01", vary={"fast": "2:41:1"}, workers=1, **search, **options)
+        return sweep(
+            engine, Cross, "AAAUSDT", end="2024-01-01", vary={"fast": "2:41:1"}, workers=1, **search, **options
+        )
 
     def stop(done, total, remark):
         assert "best so far: Net PnL" in remark

@@ -28,7 +28,9 @@ def test_processes_give_the_same_and_outlive_a_run_that_ends_its_worker(warehous
                 self.go_long(stop_pct=0.1, target_pct=0.1)
 
     def run(**options):
-        return list(sweep(BacktestEngine(warehouse), Clock, "AAAUSDT", end="2024-01-01", vary={"minute": "1:10:1"}, **options))
+        return list(
+            sweep(BacktestEngine(warehouse), Clock, "AAAUSDT", end="2024-01-01", vary={"minute": "1:10:1"}, **options)
+        )
 
     alone = run(workers=1)
     monkeypatch.setattr(pool, "_SECONDS_WORTH_PROCESSES", -1)

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from tapehouse.trading.history import History
 
 from tapehouse.backtest.sql.strategy import SqlStrategy
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.market import Bars, Flow
+from tapehouse.trading.history import History
 
 START_MS = 1_704_067_200_000  # 2024-01-01
 
