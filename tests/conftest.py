@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -36,3 +37,20 @@ def cli(db):
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def demo_folder(tmp_path_factory):
+    """What `tapehouse demo` leaves behind, and what it printed."""
+    folder = tmp_path_factory.mktemp("demo")
+    result = CliRunner().invoke(main, ["demo", "--folder", str(folder)], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    (folder / "output.txt").write_text(result.stdout, encoding="utf-8")
+    return folder
+
+
+@pytest.fixture
+def demo_db(demo_folder, db):
+    """The test's warehouse, as a copy of the demo's."""
+    shutil.copy(demo_folder / "demo.duckdb", db)
+    return db

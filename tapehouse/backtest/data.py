@@ -46,6 +46,8 @@ class Feed:
     tape_spans: Sequence[Span] = ()
     context: Callable[[], Context] = Context
     unpublished_days: Sequence[str] = ()
+    bar_ms: int = MINUTE_MS
+    """Longer where a frame holds longer candles. Each then stands as its own first minute."""
     _histories: dict[tuple[OrderflowSettings, Span], History] = field(default_factory=dict, init=False, repr=False)
     _wholes: dict[OrderflowSettings, History] = field(default_factory=dict, init=False, repr=False)
 
@@ -126,6 +128,7 @@ class MarketData:
             if minutes is None or not len(minutes):
                 raise DataError(f"The frame of {symbol} has no rows.")
             feed = Feed(Instrument(exchange or CUSTOM_EXCHANGE, symbol), ALL_TIME, pad(minutes), tape=tape)
+            feed.bar_ms = MINUTE_MS if tape else frames.bar_length_ms(minutes)
             feed.tape_spans = [Span(int(tape.time_ms[0]), int(tape.time_ms[-1]) + 1).widened(MINUTE_MS)] if tape else []
             if symbol in funding:
                 feed.funding, feed.funding_spans = frames.to_funding(funding[symbol]), [ALL_TIME]

@@ -39,7 +39,7 @@ def run_demo(warehouse: Warehouse) -> list[BacktestResult]:
         for seed, (symbol, first_price) in enumerate(FIRST_PRICES.items()):
             write_archives(Path(folder), symbol, FIRST_DAY, DAYS, seed, first_price=first_price)
         warehouse.import_files(folder, exchange=EXCHANGE)
-    engine = BacktestEngine(warehouse)
+    engine = BacktestEngine(warehouse, size_pct=10)
     return [engine.run(strategy, SYMBOL, exchange=EXCHANGE) for strategy in ("sma_cross.sql", "flow_momentum")]
 
 

@@ -16,6 +16,7 @@ from tapehouse.core.times import MINUTE_MS, format_time
 _TIME_NAMES = ("timestamp_ms", "bucket_ts", "time_ms", "time", "timestamp", "open_time", "transact_time", "date")
 # Any time from 1973 to 5138 has a number of digits that tells its unit.
 _SECONDS_BELOW = 10**11
+_ENOUGH_STEPS = 8
 _PER_MILLISECOND = ((10**17, 10**6), (10**14, 10**3))
 
 
@@ -133,6 +134,14 @@ def _explain_unsound(bars: Bars) -> None:
     for problem, is_bad in problems.items():
         if is_bad.any():
             raise InputError(f"In bars=, the bar of {format_time(bars.time_ms[is_bad.argmax()])} {problem}.")
+
+
+def bar_length_ms(bars: Bars) -> int:
+    """A thin market's minutes are far apart too, but not at multiples of one longer step."""
+    first_steps = np.diff(bars.time_ms[: _ENOUGH_STEPS + 1])
+    if len(first_steps) < _ENOUGH_STEPS or np.gcd.reduce(first_steps) == MINUTE_MS:
+        return MINUTE_MS
+    return int(np.gcd.reduce(np.diff(bars.time_ms)))
 
 
 def to_tape(source: Any) -> Tape:

@@ -20,7 +20,6 @@ from tapehouse.core.market import Bars
 from tapehouse.core.terminal import jsonable
 from tapehouse.core.times import MINUTE_MS, format_day, format_time
 from tapehouse.trading.orderflow_settings import FEATURE_NAMES
-from tapehouse.trading.resample import MAX_PADDED_MINUTES
 from tapehouse.warehouse.spans import Span
 
 _OPTIMISTIC = {
@@ -148,7 +147,7 @@ def _gaps(simulation: Simulation, ledger: Ledger) -> Iterator[Gap]:
         legs = [index for index, leg in enumerate(simulation.legs) if leg.history.instrument == listed]
         owners = np.array([manager.owner for manager in simulation.link.managers])
         fills = ledger.fills[np.isin(ledger.fills["leg"], legs)]
-        for before in np.flatnonzero(np.diff(time_ms) > MAX_PADDED_MINUTES * MINUTE_MS):
+        for before in np.flatnonzero(np.diff(time_ms) > feed.bar_ms):
             start_ms = int(time_ms[before]) + MINUTE_MS
             earlier = fills[fills["time_ms"] <= start_ms]
             held = dict(zip(owners[earlier["leg"]].tolist(), earlier["position"].tolist(), strict=True))
@@ -164,6 +163,8 @@ def _assumptions(simulation: Simulation, ledger: Ledger) -> Iterator[str]:
             yield f"Where no funding of {_listed(flat)} is held, it is a flat {DEFAULT_FUNDING_RATE:.2%} every 8 hours."
         else:
             yield f"Funding is a flat {100 * settings.funding_rate:g}% every {settings.funding_interval_hours} hours."
+    if coarse := [terms.instrument for terms in markets if terms.feed.bar_ms > MINUTE_MS]:
+        yield f"The candles of {_listed(coarse)} are longer than a minute: all that fills in one is dated at its open."
     for (name, value), sentence in _OPTIMISTIC.items():
         if getattr(settings, name) == value:
             yield sentence

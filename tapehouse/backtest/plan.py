@@ -95,6 +95,11 @@ def make_plan(config: RunConfig, data: MarketData) -> Plan:
     for entry in entries:
         span = Span(_warmup_from(entry, config.settings), entry.window.end_ms)
         for instrument in (*entry.instruments, *entry.others.values()):
+            if (bar_ms := data.feeds[instrument].bar_ms) > MINUTE_MS and entry.timeframe_ms % bar_ms:
+                raise InputError(
+                    f"The candles of {instrument.symbol} are {bar_ms // MINUTE_MS} minutes apart, so the timeframe "
+                    f"must be a multiple of that, not {entry.config.timeframe}."
+                )
             entry.histories[instrument] = data.feeds[instrument].history(span, config.settings.orderflow)
         empty = [one for one in entry.instruments if not _traded_span(entry, one)]
         entry.instruments = [one for one in entry.instruments if one not in empty]

@@ -1,0 +1,103 @@
+"""The peers' workloads through tapehouse's public API, in the form that the peers' stopwatch calls."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import workloads as w
+
+import tapehouse
+from tapehouse import Signals, Strategy
+from tapehouse.trading.indicators import crossings, sma
+
+ACCOUNT = {"balance": w.CASH, "taker_fee": w.FEE, "maker_fee": w.FEE, "slippage": 0}
+BRACKET = {"stop_pct": 100 * w.STOP, "target_pct": 100 * w.TARGET}
+# The peers fill a resting order whole, and on a touch.
+PEERS_FILLS = {"limit_fill": "touch", "volume_cap": False}
+
+
+class VectorisedCross(Strategy):
+    fast: int = w.FAST
+    slow: int = w.SLOW
+
+    def signals(self, bars):
+        up, down = crossings(sma(bars.close, self.fast), sma(bars.close, self.slow))
+        return Signals.where(long=up, short=down, quantity=w.SIZE, **BRACKET)
+
+
+class CalledCross(Strategy):
+    warmup_bars = w.SLOW - 1
+
+    def on_start(self):
+        self.is_above = self.indicator(lambda bars: sma(bars.close, w.FAST) > sma(bars.close, w.SLOW))
+        self.was_above = None
+
+    def on_bar(self, bar):
+        is_above = self.is_above[-1]
+        if is_above != self.was_above:
+            if self.was_above is not None:
+                (self.go_long if is_above else self.go_short)(w.SIZE, **BRACKET)
+            self.was_above = is_above
+
+
+class Requote(Strategy):
+    offset: float = w.REQUOTE_OFFSET
+
+    def on_bar(self, bar):
+        self.orders.cancel_all()
+        bid, ask = w.quotes(bar.close, self.offset)
+        self.buy(w.SIZE, limit_price=bid)
+        self.sell(w.SIZE, limit_price=ask)
+
+
+def _cross(strategy, count):
+    bars = w.load_bars(count)
+
+    def job():
+        trades = tapehouse.BacktestEngine(**ACCOUNT).run(strategy, bars=bars).record.ledger.trades
+        return w.Result(len(trades), float(trades["pnl"].sum()), map(_trade_row, trades))
+
+    return job
+
+
+def _trade_row(trade):
+    entry_bar, exit_bar = ((trade[time] - w.BARS_START_MS) // w.MINUTE_MS for time in ("entry_ms", "exit_ms"))
+    return entry_bar, exit_bar, trade["side"], trade["entry_price"], trade["exit_price"], trade["pnl"]
+
+
+def _quote(strategy, **frames):
+    def job():
+        ledger = tapehouse.BacktestEngine(**ACCOUNT, **PEERS_FILLS).run(strategy, **frames).record.ledger
+        # The peers mark the open position at the last price, where a run closes it and pays the fee.
+        is_closing = ledger.fills["time_ms"] == ledger.equity["time_ms"][-1] - 1
+        is_closing &= ~ledger.fills["is_maker"]
+        pnl = ledger.trades["pnl"].sum() + ledger.fills["fee"][is_closing].sum()
+        return w.Result(int(np.count_nonzero(~is_closing)), float(pnl))
+
+    return job
+
+
+def signals(count):
+    return _cross(VectorisedCross, count)
+
+
+def callback(count):
+    return _cross(CalledCross, count)
+
+
+def requote(count):
+    return _quote(Requote, bars=w.load_bars(count))
+
+
+def ticks(count):
+    return _quote(Requote(offset=w.TICKS_OFFSET), trades=w.load_trades(count))
+
+
+def ingest(_):
+    def job():
+        with tempfile.TemporaryDirectory(dir=w.HOME) as folder:
+            warehouse = tapehouse.Warehouse(Path(folder) / "ticks.duckdb")
+            report = warehouse.import_files(w.TRADES_FILE, exchange="binance-um")
+            return w.ingested(report.rows, warehouse.path)
+
+    return job

@@ -1,0 +1,124 @@
+"""`backtest`, `rerun`, `demo` and `init`, as a user types them."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tapehouse import Warehouse
+
+DAYS = ("--symbol", "DEMOAUSDT", "--from", "2024-01-10", "--to", "2024-01-12")
+pytestmark = pytest.mark.usefixtures("demo_db")
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_demo_runs_both_kinds_of_strategy_and_its_next_steps_work(demo_folder, cli, db):
+    output = (demo_folder / "output.txt").read_text("utf-8")
+    assert "A SQL strategy" in output and "A Python strategy" in output
+    assert (demo_folder / "report.html").stat().st_size > 100_000
+    counts = Warehouse(db).query("SELECT count(*) AS trades FROM trade_snapshots GROUP BY run_id")
+    assert len(counts) == 2 and counts.trades.min() > 100
+
+
+def test_a_run_is_stored_as_it_was_printed(cli, db):
+    printed = json.loads(
+        cli("backtest", "sma_cross", *DAYS, "--param", "fast=20", "--set", "taker_fee=0.001", "--json").stdout
+    )
+    [stored] = (
+        Warehouse(db)
+        .query(
+            "SELECT count(*) AS total_trades, sum(pnl_usd) AS net_pnl, sum(fees) AS fees FROM trade_snapshots WHERE run_id = ?",
+            [printed["run_id"]],
+        )
+        .to_dict("records")
+    )
+    assert stored == pytest.approx({name: printed["metrics"][name] for name in stored})
+    assert printed["metrics"]["final_equity"] == pytest.approx(10_000 + stored["net_pnl"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("sma_cros", *DAYS), "Did you mean 'sma_cross'"),
+        (("missing.py", *DAYS), "does not exist"),
+        (("sma_cross",), "--symbol"),
+        (("sma_cross", "--symbol", "DEMOAUSD"), "Did you mean 'DEMOAUSDT'"),
+        (("sma_cross", *DAYS, "--from", "2024-02-01"), "Swap --from and --to"),
+        (("sma_cross", *DAYS, "--from", "10/01/2024"), "is not a date"),
+        (
+            ("sma_cross", *DAYS, "--from", "2025-01-01", "--to", "2025-01-02"),
+            "What is held runs from 2024-01-01 to 2024-01-28",
+        ),
+        (("sma_cross", *DAYS, "--timeframe", "1M"), "is not a timeframe"),
+        (("sma_cross", *DAYS, "--param", "fats=1"), "Did you mean 'fast'"),
+        (("sma_cross", *DAYS, "--param", "fast=0"), "1 or more"),
+        (("sma_cross", *DAYS, "--set", "slipage=0"), "Did you mean 'slippage'"),
+        (("sma_cross", *DAYS, "--set", "close_by_margin.proft=2"), "Did you mean 'profit'"),
+        (("sma_cross", *DAYS, "--set", "taker_fee=5"), "taker_fee cannot be '5'"),
+        (("sma_cross", *DAYS, "--set", "balance=nan"), "balance cannot be"),
+        (("sma_cross", *DAYS, "--set", "intrabar=best"), "'tape', 'path' or 'worst'"),
+        (("sma_cross", *DAYS, "--exchange", "binance-um", "--offline"), "tapehouse ingest binance-um DEMOAUSDT"),
+        ((), "Give a STRATEGY"),
+    ],
+)
+def test_a_mistake_exits_2_with_its_cause(cli, arguments, message):
+    assert message in cli("backtest", *arguments, status=2).stderr
+
+
+def test_the_starter_folder_runs_from_anywhere_and_is_never_overwritten(cli, db):
+    cli("init", "mine")
+    overrides = (*DAYS, "--exchange", "synthetic", "--param", "dip_pct=0.3")
+    run_id = json.loads(cli("backtest", "--config", "mine/config.toml", *overrides, "--json").stdout)["run_id"]
+    traded = Warehouse(db).query("SELECT DISTINCT strategy FROM trade_snapshots WHERE run_id = ?", [run_id])
+    assert set(traded.strategy) == {"Breakout", "dip"}
+    assert "Nothing was written" in cli("init", "mine", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[[strategies]]\nstrategy = 'sma_cross'\ntimefram = '1h'", "Did you mean 'timeframe'"),
+        ("balance = 5\n[[strategies]]\nstrategy = 'sma_cross'", "belongs under [settings]"),
+        ("[settings]\nbalance = 5", "strategies is missing"),
+        ("start = ", "not valid TOML"),
+    ],
+)
+def test_a_bad_config_is_explained(cli, tmp_path, text, message):
+    (tmp_path / "bad.toml").write_text(text)
+    assert message in cli("backtest", "--config", "bad.toml", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("sma_cross", *DAYS),
+        ("sma_cross.sql", "--symbol", "DEMOBUSDT"),
+        ("flow_momentum", *DAYS, "--set", "risk_engine=true"),
+        ("momentum", "--symbol", "DEMO*", "--timeframe", "1h"),
+    ],
+)
+def test_a_rerun_gives_the_same_bytes(cli, arguments):
+    assert json.loads(cli("backtest", *arguments, "--json").stdout)["metrics"]["total_trades"] > 0
+    repeated = json.loads(cli("rerun", "last", "--json").stdout)
+    assert (repeated["identical"], repeated["changes"]) == (True, [])
+
+
+def test_a_rerun_says_what_changed(cli, tmp_path):
+    cli("init")
+    run_id = json.loads(cli("backtest", "breakout.py", *DAYS, "--json").stdout)["run_id"]
+    (tmp_path / "breakout.py").write_text("raise SystemExit")
+    output = cli("rerun", run_id).stdout
+    assert "is identical" in output and "breakout.py has changed" in output
+
+    cli("sql", "UPDATE stored_bars SET high = high * 1.01 WHERE timestamp_ms % 3600000 = 0")
+    assert "The data has changed: synthetic DEMOAUSDT bars" in cli("rerun", run_id, status=1).stdout
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, tapehouse.cli; print(sorted({'numpy', 'numba', 'pandas', 'duckdb', 'rich'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
