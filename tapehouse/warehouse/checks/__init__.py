@@ -1,0 +1,1 @@
+"""Finds holes and faults in the data held. `report.check` runs them all."""

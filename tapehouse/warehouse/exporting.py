@@ -1,0 +1,97 @@
+"""Writes a table or a query's result as Parquet."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import duckdb
+
+from tapehouse.core.errors import InputError, did_you_mean
+from tapehouse.warehouse.warehouse import Warehouse
+
+_USUAL_PARTITIONS = (("run_id",), ("exchange", "symbol"))
+_PERIODS = {"year": "%Y", "month": "%Y-%m", "day": "%Y-%m-%d"}
+
+
+class Exported(NamedTuple):
+    path: Path
+    rows: int
+    files: int
+    partition_by: list[str]
+
+
+def export(
+    warehouse: Warehouse,
+    source: str,
+    output: str | os.PathLike[str],
+    partition_by: Sequence[str] | None = None,
+    *,
+    overwrite: bool = False,
+) -> Exported:
+    """`source` is a table, a view, a macro's call or a query. The output appears whole or not at all.
+
+    `partition_by` names columns, or `year`, `month` or `day` of `time`. It defaults to run_id, or to exchange and
+    symbol, where the rows have them. An `output` that ends in .parquet is one file, unless partitions are named.
+    """
+    output = Path(output).expanduser().absolute()
+    _check_replaceable(output, overwrite)
+    query = f"FROM {source}" if re.fullmatch(r"(?s)\s*[\w.\"]+(\(.*\))?\s*", source) else source
+    is_one_file = output.suffix.lower() == ".parquet" and not partition_by
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory(prefix=".tapehouse-", dir=output.parent) as folder,
+        warehouse.connect() as connection,
+    ):
+        draft = Path(folder) / "new"
+        try:
+            if [statement.type for statement in duckdb.extract_statements(query)] != [duckdb.StatementType.SELECT]:
+                raise InputError(f"{source!r} is not a table or one query that gives rows.")
+            rows = connection.sql(query)
+            if partition_by is None:
+                usual = (names for names in _USUAL_PARTITIONS if set(names) <= set(rows.columns) and not is_one_file)
+                partition_by = next(usual, ())
+            rows = _with_periods(rows, partition_by)
+            if partition_by:
+                rows.write_parquet(str(draft), compression="zstd", partition_by=list(partition_by))
+            if not is_one_file:
+                draft.mkdir(exist_ok=True)
+            if is_one_file or not any(draft.iterdir()):  # without rows too, so that the columns are there
+                rows.write_parquet(str(draft if is_one_file else draft / "data.parquet"), compression="zstd")
+            files = [draft] if is_one_file else [file for file in draft.rglob("*.parquet") if file.is_file()]
+            [(count,)] = connection.execute(
+                "SELECT sum(num_rows) FROM parquet_file_metadata(?)", [[glob.escape(str(file)) for file in files]]
+            ).fetchall()
+        except duckdb.Error as error:
+            raise InputError(str(error)) from None
+        if output.exists():
+            output.rename(Path(folder) / "old")
+        draft.rename(output)
+    return Exported(output, count, len(files), list(partition_by))
+
+
+def _check_replaceable(output: Path, overwrite: bool) -> None:
+    files = [path for path in output.rglob("*") if not path.is_dir()] if output.is_dir() else [output] * output.exists()
+    if other := next((file for file in files if file.suffix.lower() != ".parquet"), None):
+        raise InputError(f"{other} is no Parquet file, and an export would replace it. Name a new folder with -o.")
+    if Path.cwd().is_relative_to(output.resolve()):
+        raise InputError(f"{output} holds the working folder, and an export would replace it. Name a new one with -o.")
+    if files and not overwrite:
+        raise InputError(f"{output} is there already. Replace it with --overwrite, or name another with -o.")
+
+
+def _with_periods(rows: duckdb.DuckDBPyRelation, partition_by: Sequence[str]) -> duckdb.DuckDBPyRelation:
+    time = "time" if "time" in rows.columns else "epoch_ms(timestamp_ms)" if "timestamp_ms" in rows.columns else None
+    for name in partition_by:
+        if name in rows.columns:
+            continue
+        if not time or name not in _PERIODS:
+            choices = [*rows.columns, *(_PERIODS if time else ())]
+            raise InputError(f"There is no column {name!r} to partition by. {did_you_mean(name, choices)}")
+        rows = rows.project(f"*, strftime({time}, '{_PERIODS[name]}') AS {name}")
+    return rows
