@@ -60,7 +60,8 @@ def test_vwap(select):
 
 
 def test_footprint(select):
-    query = "SELECT minute(time), price, buy_volume, sell_volume, delta FROM footprint('COIN', '2024-03-01', '2024-03-01 00:02', '1m', 0.1)"
+    footprint = "footprint('COIN', '2024-03-01', '2024-03-01 00:02', '1m', 0.1)"
+    query = f"SELECT minute(time), price, buy_volume, sell_volume, delta FROM {footprint}"
     assert select(f"{query} ORDER BY ALL") == [(0, 0.1, 0, 3, -3), (0, 0.3, 3, 0, 3), (1, 0.3, 5, 0, 5)]
 
 
@@ -93,6 +94,5 @@ def test_large_trades(select):
 
 
 def test_bars_get_what_was_known_at_their_close(select):
-    assert select("SELECT funding_rate, open_interest FROM ohlcv_context('1m') WHERE symbol = 'COIN' ORDER BY time") == [
-        (None, None), (None, 70), (0.002, 70), (0.002, 70),
-    ]  # fmt: skip
+    query = "SELECT funding_rate, open_interest FROM ohlcv_context('1m') WHERE symbol = 'COIN' ORDER BY time"
+    assert select(query) == [(None, None), (None, 70), (0.002, 70), (0.002, 70)]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.terminal import Progress, no_progress
-from tapehouse.core.times import DAY_MS, MINUTE_MS, Moment, format_day, now_ms, parse_range
+from tapehouse.core.times import DAY_MS, MINUTE_MS, Moment, format_day, parse_range
 from tapehouse.warehouse.books.layout import BOOK_DATASET
 from tapehouse.warehouse.checks import candles
 from tapehouse.warehouse.checks.faults import Fault, Kind
@@ -17,7 +17,7 @@ from tapehouse.warehouse.checks.holes import find_book_breaks, find_holes
 from tapehouse.warehouse.checks.trade_ids import find_id_faults
 from tapehouse.warehouse.exchanges.registry import EXCHANGE_NAMES, load_exchange
 from tapehouse.warehouse.reading import read_bars
-from tapehouse.warehouse.spans import ALL_TIME, Span, intersect, merge
+from tapehouse.warehouse.spans import ALL_TIME, Span, intersect, merge, now_ms
 from tapehouse.warehouse.status import Series, held_series
 from tapehouse.warehouse.warehouse import Warehouse
 
