@@ -1,0 +1,168 @@
+"""The Results pages: the stored runs, and what can be done with them."""
+
+from __future__ import annotations
+
+import io
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Literal
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Query
+from fastapi.responses import HTMLResponse, Response
+
+from tapehouse.analytics.assessment import assess
+from tapehouse.analytics.bundle import write_bundle
+from tapehouse.analytics.compare import Comparison, render_comparison
+from tapehouse.analytics.glossary import METRICS, format_metric
+from tapehouse.analytics.learning.journal import JournalFilter, export_journal
+from tapehouse.analytics.page import Cell, tone_of
+from tapehouse.analytics.report.build import render_report, stored_minutes
+from tapehouse.analytics.run_list import LISTED_METRICS, Condition, list_runs
+from tapehouse.core.errors import InputError
+from tapehouse.core.notifications import channels
+from tapehouse.core.spreadsheet import write_csv
+from tapehouse.warehouse.runs import comment_run, delete_runs, load_run, load_whole_run
+from tapehouse.web.jobs import Command
+from tapehouse.web.tape_chart import tape_around
+from tapehouse.web.workbench import Bench, Fields, Posted, Reply, attachment
+
+router = APIRouter(prefix="/results")
+
+_RUNS_A_PAGE = 25
+
+Runs = Annotated[list[str], Query(alias="run", default_factory=list)]
+
+
+@router.get("")
+def page(
+    bench: Bench, search: str = "", where: str = "", sort: str = "created_at", ascending: bool = False, offset: int = 0
+) -> HTMLResponse:
+    conditions = _conditions(where)
+    view = {"search": search, "where": where, "sort": sort, "ascending": ascending}
+    try:
+        listed = list_runs(
+            bench.warehouse,
+            where=conditions,
+            search=search,
+            sort=sort,
+            ascending=ascending,
+            limit=_RUNS_A_PAGE,
+            offset=offset,
+        )
+    except InputError as error:
+        return bench.page("results.html", 400, view=view, error=str(error), rows=[])
+    asked_for = (sort, *(Condition.parse(text).field for text in conditions))
+    metrics = {name: METRICS[name] for name in (*LISTED_METRICS, *asked_for) if name in METRICS}
+    arguments = [
+        "--sort",
+        sort,
+        *["--ascending"] * ascending,
+        *(word for text in conditions for word in ("--where", text)),
+    ]
+    return bench.page(
+        "results.html",
+        view=view,
+        error="",
+        metrics=metrics,
+        rows=[(run, [_cell(name, run["metrics"]) for name in metrics]) for run in listed.runs],
+        matching=listed.matching,
+        offset=offset,
+        page_rows=_RUNS_A_PAGE,
+        command=bench.command_line("runs", *arguments, *(["--search", search] if search else [])),
+    )
+
+
+@router.get("/runs.csv")
+def runs_csv(
+    bench: Bench, search: str = "", where: str = "", sort: str = "created_at", ascending: bool = False
+) -> Response:
+    listed = list_runs(bench.warehouse, where=_conditions(where), search=search, sort=sort, ascending=ascending)
+    text = io.StringIO()
+    write_csv(text, *listed.as_table())
+    return attachment("runs.csv", text.getvalue().encode())
+
+
+@router.get("/compare")
+def compare(bench: Bench, runs: Runs) -> HTMLResponse:
+    source = f"/results/compare/report?{urlencode({'run': runs}, doseq=True)}"
+    command = bench.command_line("compare", *runs)
+    return bench.page("framed.html", tab="Results", title="Comparison", source=source, command=command)
+
+
+@router.get("/compare/report")
+def comparison(bench: Bench, runs: Runs) -> HTMLResponse:
+    return HTMLResponse(render_comparison(Comparison([load_whole_run(bench.warehouse, run) for run in runs])))
+
+
+@router.get("/journal.{suffix}")
+def journal(bench: Bench, suffix: Literal["csv", "parquet"], runs: Runs) -> Response:
+    with TemporaryDirectory() as folder:
+        path = Path(folder) / f"journal.{suffix}"
+        export_journal(bench.warehouse, path, JournalFilter(runs=runs))
+        return attachment(path.name, path.read_bytes())
+
+
+@router.post("/train")
+def train(bench: Bench, form: Posted) -> Reply:
+    title = f"Train on {len(_chosen(form))} run(s)"
+    return bench.run_or_preview(Command(title, ["train", *form.options("run")], has_report=True), form)
+
+
+@router.post("/delete")
+def delete(bench: Bench, form: Posted) -> Reply:
+    if any(job.is_active for job in bench.jobs.newest_first()):
+        raise InputError("A job is under way, and may be reading these runs. Delete them when it has ended.")
+    return {"location": "/results", "deleted": delete_runs(bench.warehouse, _chosen(form))}
+
+
+@router.get("/{run_id}")
+def run_page(bench: Bench, run_id: str) -> HTMLResponse:
+    return bench.page("result.html", run=load_run(bench.warehouse, run_id), channels=channels())
+
+
+@router.get("/{run_id}/report")
+def report(bench: Bench, run_id: str) -> HTMLResponse:
+    run = load_whole_run(bench.warehouse, run_id)
+    return HTMLResponse(render_report(assess(run), stored_minutes(bench.warehouse, run.header)))
+
+
+@router.get("/{run_id}/bundle")
+def bundle(bench: Bench, run_id: str) -> Response:
+    run, content = load_whole_run(bench.warehouse, run_id), io.BytesIO()
+    write_bundle(content, assess(run), stored_minutes(bench.warehouse, run.header))
+    return attachment(f"run-{run.header.run_id}.zip", content.getvalue())
+
+
+@router.get("/{run_id}/tape/{trade_id}")
+def tape(bench: Bench, run_id: str, trade_id: int) -> dict[str, object]:
+    return tape_around(bench.warehouse, run_id, trade_id)
+
+
+@router.post("/{run_id}/comment")
+def comment(bench: Bench, run_id: str, form: Posted) -> Reply:
+    comment_run(bench.warehouse, run_id, form["comment"])
+    return {"location": f"/results/{run_id}"}
+
+
+@router.post("/{run_id}/send")
+def send(bench: Bench, run_id: str, form: Posted) -> Reply:
+    run_id = load_run(bench.warehouse, run_id).run_id
+    target = bench.project.name_of(bench.project.state / "sent" / f"run-{run_id}.zip")
+    return bench.run_or_preview(
+        Command(f"Send run {run_id}", ["bundle", run_id, "--send", "-o", target], is_data=True), form
+    )
+
+
+def _conditions(where: str) -> list[str]:
+    return [text.strip() for text in where.split(",") if text.strip()]
+
+
+def _chosen(form: Fields) -> list[str]:
+    form.required("run", "Tick at least one run.")
+    return form.all("run")
+
+
+def _cell(name: str, metrics: dict[str, float | None]) -> Cell:
+    is_result = name in ("net_pnl", "total_return_pct")
+    return Cell(format_metric(name, metrics), tone=tone_of(metrics[name]) if is_result else "plain")
