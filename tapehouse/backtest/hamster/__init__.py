@@ -1,0 +1,1 @@
+"""Reads hamster-bot's files. Its names are known nowhere else."""
