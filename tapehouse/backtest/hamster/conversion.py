@@ -16,7 +16,7 @@ from tapehouse.backtest.hamster import names
 from tapehouse.backtest.hamster.files import Document, read_files
 from tapehouse.backtest.hamster.names import Target
 from tapehouse.backtest.programs import load_program
-from tapehouse.backtest.settings import DEFAULT_LEVERAGE, Settings
+from tapehouse.backtest.settings import Settings
 from tapehouse.backtest.sweep_settings import SweepSettings
 from tapehouse.core.errors import InputError
 from tapehouse.core.market import Bars
@@ -55,12 +55,9 @@ def convert_files(*paths: str | os.PathLike[str]) -> Conversion:
     files = read_files(map(Path, paths))
     conversion = Conversion(skipped=files.skipped)
     entries: list[dict[str, Any] | None] = []
-    leverage = DEFAULT_LEVERAGE
     for document in files.strategies:
         try:
-            own_leverage = _take(document, "basic.leverage", names.as_number, 0)
             entries.append(_strategy(document))
-            leverage = max(leverage, own_leverage)
             conversion.leave_out(document.source, _switched_on(document))
         except InputError as error:
             entries.append(None)
@@ -75,8 +72,6 @@ def convert_files(*paths: str | os.PathLike[str]) -> Conversion:
         conversion.config = _run(tester, entries, conversion)
     except InputError as error:
         raise InputError(f"{tester.source}: {error}") from None
-    if leverage > DEFAULT_LEVERAGE and not any(entry["exchange"].endswith("-spot") for entry in strategies):
-        conversion.config["settings"]["leverage"] = leverage
     if strategies:
         conversion.config["strategies"] = strategies
     else:

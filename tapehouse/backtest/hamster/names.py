@@ -139,7 +139,7 @@ _INERT = re.compile(
     r"""
     is_runing | description | tg_notification\..* | mrs3\.notification | mrs\.position_priority
     | exchange\.(account|subaccount_name|order_size_dev_pct|execute_stop_by_market|bitmex_limit_.*|account_type)
-    | exchange\.(main_timer|use_frozen_balance|signal\.is_spot) | basic\.(cross_margin|more_data|max_bars)
+    | exchange\.(main_timer|use_frozen_balance|signal\.is_spot) | basic\.(cross_margin|leverage|more_data|max_bars)
     | filter\.trend_.* | mrs[23]\.filter_pump_\d\.(?!use$).* | mrs[23]\.ma_.*\.(id|side|value)
     | options\.(loss_size|profit_size|ma_ts_(type|source|multiplier)_.*|(ma|market)_tp_(long|short)_.*)
     | options\.(close_candle_.*|ma_crossing_.*|hd_close_.*|time_close\.(?!enabled$).*)
