@@ -60,7 +60,9 @@ class Grid(Strategy):
         equity = self.equity * (centre if self.instrument.market == "inverse" else 1)
         notional = equity * self.equity_pct / 100 / self.levels
         prices = [centre * (1 - self.side * self.step_pct / 100) ** step for step in range(1, self.levels + 1)]
-        self.rungs = [Rung(price, price * (1 + self.side * self.target_pct / 100), notional / price) for price in prices]
+        self.rungs = [
+            Rung(price, price * (1 + self.side * self.target_pct / 100), notional / price) for price in prices
+        ]
         self.centre = centre
 
     def on_fill(self, fill: Fill) -> None:

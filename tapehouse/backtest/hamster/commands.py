@@ -19,7 +19,9 @@ from tapehouse.core.terminal import json_option, print_json
 def convert(paths: tuple[Path, ...], output: Path | None, as_json: bool) -> None:
     """Turn hamster-bot's config_tester.json and strategy files, or a folder of them, into one TOML config."""
     if output and output.suffix.lower() == ".json":
-        raise InputError(f"The config is TOML, and must not replace a file of hamster-bot's. Name it {output.stem}.toml.")
+        raise InputError(
+            f"The config is TOML, and must not replace a file of hamster-bot's. Name it {output.stem}.toml."
+        )
     conversion = convert_files(*paths)
     for remark in conversion.remarks():
         click.echo(remark, err=True)

@@ -39,7 +39,9 @@ class Conversion:
     def remarks(self) -> list[str]:
         """One line each."""
         remarks = [f"Skipped {source}. {reason}" for source, reason in self.skipped.items()]
-        remarks += [f"Not carried over from {source}: {', '.join(paths)}." for source, paths in self.not_carried.items()]
+        remarks += [
+            f"Not carried over from {source}: {', '.join(paths)}." for source, paths in self.not_carried.items()
+        ]
         return [re.sub(r"[\x00-\x1f\x7f]+", " ", remark) for remark in remarks + self.notes]
 
     def to_toml(self) -> str:
@@ -178,7 +180,9 @@ def _run(tester: Document, entries: list[dict[str, Any] | None], conversion: Con
         config["sweep"] = sweep | ({"vary": vary} if vary else {})
         validated(SweepSettings, config["sweep"])
     if sweep.get("each_strategy") and sum(map(bool, entries)) > 1:
-        conversion.notes.append("single_mode is on: `sweep` runs each strategy alone, and `backtest` all on one wallet.")
+        conversion.notes.append(
+            "single_mode is on: `sweep` runs each strategy alone, and `backtest` all on one wallet."
+        )
     conversion.leave_out(tester.source, _switched_on(tester))
     return config
 
@@ -194,7 +198,9 @@ def _mined(tester: Document, entries: list[dict[str, Any] | None], conversion: C
             values = _converted(label, axis["values"], list)
             yield target.path, [_converted(label, value, target.convert) for value in values]
         else:
-            bounds = (_converted(f"{label} {part}", axis.get(part), names.as_number) for part in ("start", "end", "step"))
+            bounds = (
+                _converted(f"{label} {part}", axis.get(part), names.as_number) for part in ("start", "end", "step")
+            )
             yield target.path, ":".join(f"{bound:.15g}" for bound in bounds)
 
 
