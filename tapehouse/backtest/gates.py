@@ -10,6 +10,7 @@ import numpy as np
 from tapehouse.analytics.learning.inputs import Row
 from tapehouse.analytics.learning.model import Model
 from tapehouse.analytics.learning.rolling import RollingModel
+from tapehouse.analytics.learning.validation import MIN_TRADES
 from tapehouse.core.errors import DataError, InputError
 from tapehouse.core.times import MINUTE_MS, format_time
 from tapehouse.trading.entry_gate import Account, Entry, Verdict
@@ -73,6 +74,12 @@ class Gate:
     @property
     def assumptions(self) -> list[str]:
         """What a reader of the run must know of its model."""
+        if self._rolling:
+            if (since_ms := self._rolling.in_use_since_ms) is None:
+                return [
+                    f"No rolling model was used: one needs {MIN_TRADES} closed trades, and to test better than chance."
+                ]
+            return [f"A rolling model first tested better than chance, and came into use, at {format_time(since_ms)}."]
         if (stored := self._stored) is None:
             return []
         sentences = [] if stored.better_than_chance else [f"The model {stored.name} tested no better than chance."]
@@ -134,6 +141,11 @@ def _check_model(stored: StoredModel, legs: Sequence[GateLeg], start_ms: int) ->
             f"Start after it, train on earlier trades with `tapehouse train --to DATE`, or use --set model={ROLLING}."
         )
     for leg in legs:
+        if leg.history.orderflow != stored.orderflow:
+            raise InputError(
+                f"The model {stored.name!r} was trained with other orderflow settings, so it would misread this run's "
+                f"features. Use those: {stored.orderflow.model_dump(exclude_defaults=True) or 'the defaults'}."
+            )
         features = leg.history.features(MINUTE_MS)
         lacking = [name for name in stored.model.features if name in features and np.isnan(features[name]).all()]
         if lacking:

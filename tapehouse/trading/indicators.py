@@ -141,13 +141,15 @@ def _part(length: int, divisor: int) -> int:
 
 def _double_ema(prices: Floats, length: int) -> Floats:
     once = ema(prices, length)
-    return 2 * once - ema(once, length)
+    doubled: Floats = 2 * once - ema(once, length)
+    return doubled
 
 
 def _triple_ema(prices: Floats, length: int) -> Floats:
     once = ema(prices, length)
     twice = ema(once, length)
-    return 3 * (once - twice) + ema(twice, length)
+    tripled: Floats = 3 * (once - twice) + ema(twice, length)
+    return tripled
 
 
 def _hull(average: Callable[[Floats, int], Floats], prices: Floats, length: int) -> Floats:

@@ -83,6 +83,7 @@ def test_a_threshold_skips_exactly_the_signals_below_it(warehouse):
     [
         (TOSS, "2024-01-16", {"model": "toss"}, "training window of 2024-01-01"),
         (TOSS, "2024-01-17", {"model": "tos"}, "Did you mean 'toss'"),
+        (TOSS, "2024-01-17", {"model": "toss", "orderflow": {"vwap_bars": 60}}, "other orderflow settings"),
         (TOSS, "2024-01-17", {"model_threshold": 0.5}, "needs a model"),
         (TOSS.replace("feature_minute", "feature_other"), "2024-01-17", {"model": "toss"}, "reads feature_minute"),
     ],
@@ -108,6 +109,14 @@ def test_a_rolling_model_learns_from_closed_trades_alone():
     assert whole.trades.win[200:].mean() > plain.trades.win[200:].mean() + 0.1
     assert len(short.trades) > 250
     assert short.trades.pnl[:-1].equals(whole.trades.pnl[: len(short.trades) - 1])
+
+
+def test_a_rolling_model_without_skill_skips_nothing_and_says_so():
+    result = BacktestEngine(model="rolling", model_threshold=0.9, risk_engine=False).run(
+        TOSS, bars=market(10, 0, edge=0)
+    )
+    assert result.metrics["total_trades"] == 480
+    assert any("No rolling model was used" in note for note in result.record.notes.assumptions)
 
 
 class EveryHalfHour(Strategy):

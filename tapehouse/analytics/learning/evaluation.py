@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tapehouse.analytics.learning.overlap import half_width
-from tapehouse.analytics.learning.validation import Fold, Sample
+from tapehouse.analytics.learning.validation import Block, Fold, Sample
 from tapehouse.core import ratios
 from tapehouse.core.market import Bools, Floats
 
@@ -22,18 +22,26 @@ _SKIPPED_SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
 @dataclass(frozen=True)
-class Skill:
+class Auc:
     """`auc` is the chance that a win outranks a loss of the same fold."""
 
     auc: float | None
     auc_low: float | None
     auc_high: float | None
+
+    @property
+    def ranks_better_than_chance(self) -> bool:
+        return self.auc_low is not None and self.auc_low > 0.5
+
+
+@dataclass(frozen=True)
+class Skill(Auc):
     brier: float
     base_brier: float
 
     @property
     def better_than_chance(self) -> bool:
-        return self.auc_low is not None and self.auc_low > 0.5 and self.brier < self.base_brier
+        return self.ranks_better_than_chance and self.brier < self.base_brier
 
 
 class CalibrationBin(NamedTuple):
@@ -53,7 +61,7 @@ class ThresholdResult(NamedTuple):
     mean_r: float | None
 
 
-def tested_rows(folds: Sequence[Fold]) -> slice:
+def tested_rows(folds: Sequence[Fold] | Sequence[Block]) -> slice:
     return slice(folds[0].rows.start, folds[-1].rows.stop)
 
 
@@ -61,16 +69,21 @@ def predicted_win_rates(folds: Sequence[Fold]) -> Floats:
     return np.concatenate([fold.win_rates for fold in folds])
 
 
+def measure_auc(sample: Sample, blocks: Sequence[Fold] | Sequence[Block]) -> Auc:
+    rows = tested_rows(blocks)
+    auc, influence = _auc([(block.scores, sample.wins[block.rows]) for block in blocks])
+    overlap_ms = float(np.quantile(sample.exit_ms[rows] - sample.decision_ms[rows], _OVERLAP_QUANTILE))
+    margin = half_width(influence, sample.decision_ms[rows], overlap_ms, CONFIDENCE)
+    if auc is None or margin is None:
+        return Auc(auc, None, None)
+    return Auc(auc, max(auc - margin, 0), min(auc + margin, 1))
+
+
 def measure_skill(sample: Sample, folds: Sequence[Fold]) -> Skill:
-    rows = tested_rows(folds)
-    wins, decision_ms = sample.wins[rows], sample.decision_ms[rows]
-    auc, influence = _auc([(fold.scores, sample.wins[fold.rows]) for fold in folds])
-    overlap_ms = float(np.quantile(sample.exit_ms[rows] - decision_ms, _OVERLAP_QUANTILE))
-    margin = half_width(influence, decision_ms, overlap_ms, CONFIDENCE)
-    low, high = (None, None) if auc is None or margin is None else (max(auc - margin, 0), min(auc + margin, 1))
+    wins = sample.wins[tested_rows(folds)]
     base_rates = np.concatenate([np.full(len(fold.scores), fold.base_rate) for fold in folds])
     brier, base_brier = (float(np.square(rates - wins).mean()) for rates in (predicted_win_rates(folds), base_rates))
-    return Skill(auc, low, high, brier, base_brier)
+    return Skill(**vars(measure_auc(sample, folds)), brier=brier, base_brier=base_brier)
 
 
 def calibration_bins(win_rates: Floats, wins: Bools) -> list[CalibrationBin]:

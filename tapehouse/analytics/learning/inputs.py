@@ -98,9 +98,10 @@ def read_inputs(inputs: Sequence[Input], row: Row) -> Floats:
 def as_columns(rows: Sequence[Row]) -> Row:
     """Many trades' rows as one of arrays: floats, or objects where there is text."""
     columns = {}
-    for name in dict.fromkeys(name for row in rows for name in row):
+    for name in sorted(set().union(*rows)):
         values = [row.get(name) for row in rows]
-        columns[name] = np.array(values, object if any(isinstance(value, str) for value in values) else float)
+        is_text = any(issubclass(kind, str) for kind in set(map(type, values)))
+        columns[name] = np.array(values, object if is_text else float)
     return columns
 
 

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from tapehouse.analytics.learning.evaluation import measure_auc
 from tapehouse.analytics.learning.inputs import Row, as_columns, choose_inputs, read_inputs
 from tapehouse.analytics.learning.model import Model
 from tapehouse.analytics.learning.validation import EMBARGO_MINUTES, MIN_TRADES, Sample, final_model, score_forward
 from tapehouse.core.ledger import Records
 from tapehouse.core.times import DAY_MS, MINUTE_MS
 from tapehouse.trading.gate_settings import RollingSettings
+
+# The later half of the trades tests and calibrates a model of the earlier half.
+_TEST_BLOCK = (0.5, 1.0)
 
 
 class RollingModel:
@@ -19,17 +23,20 @@ class RollingModel:
         self._model: Model | None = None
         self._period = -1.0
         self._trades_seen = 0
+        self.in_use_since_ms: int | None = None
 
     def remember(self, leg: int, decision_ms: int, features: Row) -> None:
         """An entry's features, to learn from once its trade has closed."""
         self._entries[leg, features["side"], decision_ms] = features
 
     def at(self, now_ms: int, closed_trades: Records) -> Model | None:
-        """None until enough trades have closed. It is then trained once in each period of the UTC clock."""
+        """The latest model that tested better than chance. One is trained in each period of the UTC clock."""
         period = now_ms // (self._settings.retrain_days * DAY_MS)
         if period > self._period and len(closed_trades) >= max(MIN_TRADES, self._trades_seen + 1):
             self._period, self._trades_seen = period, len(closed_trades)
-            self._model = self._train(closed_trades[-self._settings.max_trades :])
+            self._model = self._train(closed_trades[-self._settings.max_trades :]) or self._model
+            if self._model and self.in_use_since_ms is None:
+                self.in_use_since_ms = now_ms
         return self._model
 
     def _train(self, trades: Records) -> Model | None:
@@ -38,11 +45,13 @@ class RollingModel:
         # An order that was meant to reduce a position can open one, without having been an entry.
         trades = trades[[row is not None for row in rows]]
         if len(trades) < MIN_TRADES:
-            return self._model
+            return None
         columns = as_columns([row for row in rows if row is not None])
         inputs, _ = choose_inputs(columns)
         sample = Sample(
             inputs, read_inputs(inputs, columns), trades["pnl"] > 0, trades["decision_ms"], trades["exit_ms"]
         )
         kind = self._settings.kind
-        return final_model(sample, kind, score_forward(sample, kind, EMBARGO_MINUTES * MINUTE_MS))
+        blocks = score_forward(sample, kind, EMBARGO_MINUTES * MINUTE_MS, _TEST_BLOCK)
+        # A model without skill could skip every entry, and so never get the trades to learn from.
+        return final_model(sample, kind, blocks) if measure_auc(sample, blocks).ranks_better_than_chance else None

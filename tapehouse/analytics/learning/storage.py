@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tapehouse.analytics.learning.model import Model
 from tapehouse.core.errors import DataError, InputError, did_you_mean
+from tapehouse.trading.orderflow_settings import OrderflowSettings
 from tapehouse.warehouse.access import quote
 from tapehouse.warehouse.warehouse import Warehouse
 
@@ -25,6 +26,7 @@ class StoredModel:
     end_ms: int
     auc: float | None
     better_than_chance: bool
+    orderflow: OrderflowSettings
     model: Model
 
     @property
@@ -35,6 +37,7 @@ class StoredModel:
 def store_model(warehouse: Warehouse, stored: StoredModel) -> None:
     """As the next version of its name."""
     values = vars(stored) | {"features": stored.model.features, "parameters": stored.model.to_json()}
+    values["orderflow"] = stored.orderflow.model_dump_json()
     del values["model"]
     with warehouse.connect(write=True) as connection:
         connection.execute(
@@ -54,7 +57,7 @@ def load_model(warehouse: Warehouse, name: str) -> StoredModel:
         row = connection.execute(
             f"""
             SELECT struct_pack(name, kind, strategies, run_ids, trades, start_ms, end_ms, auc, better_than_chance),
-                parameters
+                orderflow, parameters
             FROM models
             WHERE name = {quote(name)}
             ORDER BY version DESC
@@ -68,8 +71,10 @@ def load_model(warehouse: Warehouse, name: str) -> StoredModel:
                 f"{warehouse.path} holds no model named {name!r}. {did_you_mean(name, names)}\n"
                 f"Make one with: tapehouse train --name {name}"
             )
-    facts, parameters = row
+    facts, orderflow, parameters = row
     try:
-        return StoredModel(**facts, model=Model.from_json(parameters))
+        return StoredModel(
+            **facts, orderflow=OrderflowSettings.model_validate_json(orderflow), model=Model.from_json(parameters)
+        )
     except (ValueError, KeyError, TypeError) as error:
         raise DataError(f"The stored model {name!r} is damaged: {error}. Train it again.") from None

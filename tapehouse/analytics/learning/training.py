@@ -8,11 +8,12 @@ from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from tapehouse.analytics.learning import evaluation
 from tapehouse.analytics.learning.evaluation import CONFIDENCE, CalibrationBin, Skill, ThresholdResult
-from tapehouse.analytics.learning.inputs import REGIME_CODES, Row, choose_inputs, read_inputs
-from tapehouse.analytics.learning.journal import UNFINISHED_REASONS, Journal, JournalFilter, net_returns, read_journal
+from tapehouse.analytics.learning.inputs import REGIME_CODES, choose_inputs, read_inputs
+from tapehouse.analytics.learning.journal import UNFINISHED_REASONS, JournalFilter, net_returns, read_journal, role_of
 from tapehouse.analytics.learning.storage import StoredModel, store_model
 from tapehouse.analytics.learning.validation import (
     EMBARGO_MINUTES,
@@ -27,6 +28,7 @@ from tapehouse.core.errors import InputError, did_you_mean
 from tapehouse.core.terminal import Progress, no_progress
 from tapehouse.core.times import MINUTE_MS, format_time
 from tapehouse.trading.gate_settings import ROLLING, ModelKind
+from tapehouse.trading.orderflow_settings import OrderflowSettings
 from tapehouse.warehouse.warehouse import Warehouse
 
 KINDS: tuple[ModelKind, ...] = get_args(ModelKind)
@@ -109,29 +111,15 @@ def train(
     progress: Progress = no_progress,
 ) -> Training:
     """`name` defaults to the strategy's, or to `model` where there are several."""
-    training = fit_journal(read_journal(warehouse, selection), name, kinds, embargo_minutes, progress)
-    store_model(warehouse, training.stored)
-    return training
-
-
-def fit_journal(
-    journal: Journal,
-    name: str | None = None,
-    kinds: Sequence[ModelKind] = KINDS,
-    embargo_minutes: float = EMBARGO_MINUTES,
-    progress: Progress = no_progress,
-) -> Training:
+    journal = read_journal(warehouse, selection)
     trades = journal.trades[~journal.trades["exit_reason"].isin(UNFINISHED_REASONS)]
     _check_trades(trades)
     strategies = sorted(trades["strategy"].unique())
     name = name or (strategies[0] if len(strategies) == 1 else "model")
     _check_choices(name, kinds, embargo_minutes)
-    columns = _feature_columns(trades, [column for column, role in journal.roles.items() if role == "feature"])
-    inputs, unused = choose_inputs(columns)
-    if not inputs:
-        raise InputError("No feature varies among these trades, so there is nothing to learn from.")
-    wins, decision_ms, exit_ms = (trades[column].to_numpy() for column in ("win", "decision_ms", "exit_ms"))
-    sample = Sample(inputs, np.ascontiguousarray(read_inputs(inputs, columns)), wins, decision_ms, exit_ms)
+    run_ids = sorted(trades["run_id"].unique())
+    orderflow = _shared_orderflow(warehouse, run_ids)
+    sample, unused = _sample_of(trades)
 
     validated = {}
     for done, kind in enumerate(kinds):
@@ -144,17 +132,18 @@ def fit_journal(
     folds, skill = tests[best], skills[best]
     tested, win_rates = trades.iloc[evaluation.tested_rows(folds)], evaluation.predicted_win_rates(folds)
     outcomes = (np.asarray(values, np.float64) for values in (tested["pnl_usd"], net_returns(tested), tested["r_net"]))
-    return Training(
+    training = Training(
         stored=StoredModel(
             name=name,
             kind=best,
             strategies=strategies,
-            run_ids=sorted(trades["run_id"].unique()),
+            run_ids=run_ids,
             trades=len(trades),
-            start_ms=int(decision_ms[0]),
-            end_ms=int(exit_ms.max()),
+            start_ms=int(sample.decision_ms[0]),
+            end_ms=int(sample.exit_ms.max()),
             auc=skill.auc,
             better_than_chance=skill.better_than_chance,
+            orderflow=orderflow,
             model=final_model(sample, best, validated[best]),
         ),
         candidates=skills,
@@ -167,6 +156,8 @@ def fit_journal(
         unfinished_trades=len(journal.trades) - len(trades),
         repeated_trades=journal.repeats,
     )
+    store_model(warehouse, training.stored)
+    return training
 
 
 def _check_trades(trades: pd.DataFrame) -> None:
@@ -196,14 +187,34 @@ def _check_choices(name: str, kinds: Sequence[str], embargo_minutes: float) -> N
         raise InputError(f"The embargo is {embargo_minutes} minutes. It must be 0 or more.")
 
 
-def _feature_columns(trades: pd.DataFrame, features: Sequence[str]) -> Row:
-    columns = {
-        name: values.to_numpy(float, na_value=np.nan)
-        if pd.api.types.is_numeric_dtype(values := trades[name])
-        else np.array([text if isinstance(text, str) else None for text in values], object)
-        for name in (*features, "strategy")
-    }
-    return columns | {
+def _shared_orderflow(warehouse: Warehouse, run_ids: Sequence[str]) -> OrderflowSettings:
+    query = "SELECT run_id, coalesce(config->>'$.settings.orderflow', '{}') FROM runs WHERE run_id IN ? ORDER BY run_id"
+    with warehouse.connect() as connection:
+        rows = connection.execute(query, [run_ids]).fetchall()
+    run_of = {OrderflowSettings.model_validate_json(orderflow): run_id for run_id, orderflow in rows}
+    if len(run_of) > 1:
+        raise InputError(
+            f"Runs {' and '.join(run_of.values())} have different orderflow settings, so their features mean different "
+            "things. Choose the runs to use with --run."
+        )
+    return next(iter(run_of))
+
+
+def _sample_of(trades: pd.DataFrame) -> tuple[Sample, list[str]]:
+    """With the features that were left out."""
+    columns = {name: _as_array(trades[name]) for name in trades.columns if role_of(name) == "feature"} | {
+        "strategy": _as_array(trades["strategy"]),
         "regime": trades["regime"].map(REGIME_CODES).to_numpy(float, na_value=REGIME_CODES["UNKNOWN"]),
         "side": np.where(trades["direction"] == "long", 1, -1),
     }
+    inputs, unused = choose_inputs(columns)
+    if not inputs:
+        raise InputError("No feature varies among these trades, so there is nothing to learn from.")
+    wins, decision_ms, exit_ms = (trades[name].to_numpy() for name in ("win", "decision_ms", "exit_ms"))
+    return Sample(inputs, np.ascontiguousarray(read_inputs(inputs, columns)), wins, decision_ms, exit_ms), unused
+
+
+def _as_array(values: pd.Series[Any]) -> NDArray[Any]:
+    if pd.api.types.is_numeric_dtype(values):
+        return values.to_numpy(float, na_value=np.nan)
+    return np.array([text if isinstance(text, str) else None for text in values], object)

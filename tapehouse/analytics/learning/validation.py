@@ -49,23 +49,29 @@ class Fold(NamedTuple):
 
 
 class Block(NamedTuple):
-    """A split's test trades, as scored by a model of its training trades."""
+    """The trades of `rows`, as scored by a model of the trades of `train`."""
 
-    split: Split
+    train: Ints
+    rows: slice
     scorer: Scorer
     scores: Floats
 
 
-def forward_splits(decision_ms: Ints, exit_ms: Ints, embargo_ms: int) -> Iterator[Split]:
-    for start, end in pairwise(round(edge * len(decision_ms)) for edge in _BLOCK_EDGES):
+def forward_splits(
+    decision_ms: Ints, exit_ms: Ints, embargo_ms: int, edges: Sequence[float] = _BLOCK_EDGES
+) -> Iterator[Split]:
+    for start, end in pairwise(round(edge * len(decision_ms)) for edge in edges):
         yield Split(np.flatnonzero(exit_ms[:start] + embargo_ms < decision_ms[start]), slice(start, end))
 
 
-def score_forward(sample: Sample, kind: ModelKind, embargo_ms: int) -> list[Block]:
+def score_forward(
+    sample: Sample, kind: ModelKind, embargo_ms: int, edges: Sequence[float] = _BLOCK_EDGES
+) -> list[Block]:
+    """`edges` bound the blocks, as shares of the trades."""
     blocks = []
-    for split in forward_splits(sample.decision_ms, sample.exit_ms, embargo_ms):
+    for split in forward_splits(sample.decision_ms, sample.exit_ms, embargo_ms, edges):
         scorer = fit_scorer(kind, sample.values[split.train], sample.wins[split.train])
-        blocks.append(Block(split, scorer, scorer(sample.values[split.test])))
+        blocks.append(Block(*split, scorer, scorer(sample.values[split.test])))
     return blocks
 
 
@@ -73,7 +79,7 @@ def calibrated_folds(sample: Sample, blocks: Sequence[Block]) -> list[Fold]:
     """Each block but the first, with win rates calibrated on its own training trades."""
     return [
         Fold(test, scorer, scores, _calibrate(sample, blocks, train)(scores), _base_rate(sample.wins[train]))
-        for (train, test), scorer, scores in blocks[1:]
+        for train, test, scorer, scores in blocks[1:]
     ]
 
 
@@ -84,7 +90,7 @@ def final_model(sample: Sample, kind: ModelKind, blocks: Sequence[Block]) -> Mod
 
 def _calibrate(sample: Sample, blocks: Sequence[Block], rows: Ints) -> Calibration:
     """On those of `rows` that have an out-of-sample score."""
-    first = blocks[0].split.test.start
+    first = blocks[0].rows.start
     scores, scored = np.concatenate([block.scores for block in blocks]), rows[rows >= first]
     return fit_calibration(scores[scored - first], sample.wins[scored], _base_rate(sample.wins[rows]))
 

@@ -41,6 +41,8 @@ CREATE TABLE models (
     end_ms BIGINT NOT NULL,
     auc DOUBLE,
     better_than_chance BOOLEAN NOT NULL,
+    -- The settings that defined its features.
+    orderflow JSON NOT NULL,
     -- Inputs, scales, weights, trees and calibration: numbers only, never code.
     parameters JSON NOT NULL
 );

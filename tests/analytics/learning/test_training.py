@@ -59,6 +59,13 @@ def test_training_again_keeps_the_earlier_version(cli, db):
     assert load_model(Warehouse(db), "mine").kind == "boosting"
 
 
+def test_runs_whose_features_are_defined_differently_are_not_pooled(cli, db):
+    store(db, 300, strength=2)
+    other = make_result(make_ledger(make_trades([1.0])), legs=[make_leg("b")], settings={"orderflow": {"atr_bars": 5}})
+    other.store(Warehouse(db))
+    assert "different orderflow settings" in cli("train", status=2).stderr
+
+
 def test_too_few_trades_are_refused(cli, db):
     store(db, 200, strength=2)
     assert "needs 200 closed trades, and the journal has 199" in cli("train", status=2).stderr
