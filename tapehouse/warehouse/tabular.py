@@ -16,7 +16,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -50,6 +50,7 @@ _HEADING_ZONE = re.compile(r"(utc|gmt)(\s*[+-][\d:]+)?", re.IGNORECASE)
 _HEADING_OTHER_ZONE = re.compile(r"(?i:local)|[(\[]([A-Z]{1,4}T|MSK|\w+/\w+_?[a-z]\w+)[)\]]")
 
 
+@lru_cache(4096)
 def _key(heading: str) -> str:
     return re.sub(r"[\W_]", "", _HEADING_NOTE.sub("", unicodedata.normalize("NFKC", heading).strip())).lower()
 
@@ -118,6 +119,8 @@ class UserTable:
     def integers(self, name: str) -> Ints | None:
         """The column, if every cell of it is a whole number."""
         values = self._cells(name)
+        if pa.types.is_string(values.type) and pc.match_substring_regex(values[:1], r"[.,]0$").true_count:
+            values = pc.replace_substring_regex(values, r"[.,]0$", "")  # as pandas writes them once a cell was empty
         try:
             pc.cast(values[:1], pa.int64())  # a cast that fails on every row is slow
             return None if values.null_count else pc.cast(values, pa.int64()).to_numpy()

@@ -11,7 +11,7 @@ import numpy as np
 
 from tapehouse.core.book import ASK, BID, BOOK_EVENT, BookEventKind
 from tapehouse.core.instrument import Instrument
-from tapehouse.core.ledger import Records
+from tapehouse.core.ledger import Records, record_dtype
 from tapehouse.core.market import Ints
 from tapehouse.warehouse.columns import join
 from tapehouse.warehouse.spans import Span
@@ -23,7 +23,8 @@ MESSAGE_FAULTS = (ValueError, TypeError, LookupError, ArithmeticError, Attribute
 """What reading a message of the wrong shape raises."""
 
 _BLANK: list[Level] = [(0.0, 0.0)]
-_RUN = np.dtype([("time_ns", int), ("exchange_time_ns", int), ("kind", int), ("side", int), ("count", int)])
+_RUN = record_dtype(time_ns=int, exchange_time_ns=int, kind=int, side=int, count=int)
+_TRADE_IDS = record_dtype(agg_trade_id=int, first_trade_id=int, trade_count=int)
 
 
 class Batch(NamedTuple):
@@ -63,23 +64,20 @@ class EventBuffer:
     """Takes messages one by one, and turns them into arrays many at a time."""
 
     def __init__(self) -> None:
+        self.count = 0
         self._time_ns = 0
-        self._runs: list[tuple[int, int, int, int, int]] = []
-        self._levels: list[Level] = []
+        # Flat, as a list or tuple for each level would keep the garbage collector busy.
+        self._runs: list[int] = []  # the fields of `_RUN`, for each run of events that differ only in their levels
+        self._numbers: list[str | float] = []
         self._message_ends: list[int] = []
-        self._trade_ids: list[tuple[int, int, int]] = []
-
-    def __len__(self) -> int:
-        return len(self._levels)
+        self._trade_ids: list[int] = []
 
     def update(self, time_ns: int, exchange_time_ns: int, bids: list[Level], asks: list[Level]) -> None:
-        self._runs += (
-            (time_ns, exchange_time_ns, BookEventKind.LEVEL, BID, len(bids)),
-            (time_ns, exchange_time_ns, BookEventKind.LEVEL, ASK, len(asks)),
-        )
-        self._levels += bids
-        self._levels += asks
-        self._message_ends.append(len(self._levels))
+        if bids:
+            self._add(time_ns, exchange_time_ns, BookEventKind.LEVEL, BID, bids)
+        if asks:
+            self._add(time_ns, exchange_time_ns, BookEventKind.LEVEL, ASK, asks)
+        self._message_ends.append(self.count)
         self._time_ns = time_ns
 
     def snapshot(self, time_ns: int, exchange_time_ns: int, bids: list[Level], asks: list[Level]) -> None:
@@ -92,34 +90,32 @@ class EventBuffer:
     ) -> None:
         """`ids` are the trade's own, that of the first raw trade in it, and the number of those."""
         self._add(time_ns, exchange_time_ns, BookEventKind.TRADE, side, [level])
-        self._message_ends.append(len(self._levels))
-        if ids:
-            self._trade_ids.append(ids)
+        self._message_ends.append(self.count)
+        self._trade_ids += ids or ()
 
     def mark_break(self) -> None:
         """The book is unknown from just after the last message, however much later that was found out."""
         if self._time_ns:
             self._add(self._time_ns + 1, 0, BookEventKind.BREAK, 0, _BLANK)
-            self._message_ends.append(len(self._levels))
+            self._message_ends.append(self.count)
 
     def take(self) -> Batch:
         """Empty the buffer, also where one of `MESSAGE_FAULTS` is raised because a level was not two numbers."""
-        listed_runs, levels, message_ends, listed_ids = self._runs, self._levels, self._message_ends, self._trade_ids
-        self._runs, self._levels, self._message_ends, self._trade_ids = [], [], [], []
-        runs = np.array(listed_runs, _RUN)
-        numbers = np.fromiter(map(float, chain.from_iterable(levels)), float)
-        events = np.zeros(len(levels), BOOK_EVENT)
-        events["price"], events["quantity"] = numbers.reshape(len(events), 2).T
+        listed_runs, numbers, message_ends, trade_ids = self._runs, self._numbers, self._message_ends, self._trade_ids
+        events, self.count = np.zeros(self.count, BOOK_EVENT), 0
+        self._runs, self._numbers, self._message_ends, self._trade_ids = [], [], [], []
+        runs = np.array(listed_runs, np.int64).view(_RUN)
+        events["price"], events["quantity"] = np.fromiter(map(float, numbers), float).reshape(len(events), 2).T
         for name in ("time_ns", "exchange_time_ns", "kind", "side"):
             events[name] = np.repeat(runs[name], runs["count"])
         events["is_last"][[end - 1 for end in message_ends if end]] = True
-        ids = np.array(listed_ids, np.int64).T
-        trade_ids = dict(zip(("agg_trade_id", "first_trade_id", "trade_count"), ids, strict=True)) if ids.size else None
-        return Batch(events, trade_ids)
+        ids = np.array(trade_ids, np.int64).view(_TRADE_IDS)
+        return Batch(events, {name: ids[name] for name in _TRADE_IDS.names or ()} if trade_ids else None)
 
     def _add(self, time_ns: int, exchange_time_ns: int, kind: int, side: int, levels: list[Level]) -> None:
-        self._runs.append((time_ns, exchange_time_ns, kind, side, len(levels)))
-        self._levels += levels
+        self._numbers += chain.from_iterable(levels)
+        self._runs += time_ns, exchange_time_ns, kind, side, len(levels)
+        self.count += len(levels)
         self._time_ns = time_ns
 
 

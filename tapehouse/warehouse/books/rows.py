@@ -17,6 +17,8 @@ from tapehouse.warehouse.spans import Span
 BATCH_EVENTS = 2_000_000
 """A batch is whole minutes: about this many events, and more only by what one minute holds."""
 
+_CACHED_ROWS = 16_384  # records that stay in the processor's cache while their fields are filled in one by one
+
 
 def batch_spans(span: Span, minutes_ms: Ints, events: Ints) -> list[Span]:
     """`span`, cut at minutes into batches."""
@@ -46,7 +48,7 @@ def snapshot_message(time_ns: int, levels: Columns) -> Records:
 
 
 def fetch_events(connection: Connection, instrument_id: int, span: Span) -> Records:
-    rows = connection.execute(
+    rows = connection.sql(
         f"""
         SELECT
             time_ns, position, exchange_time_ns, price, kind, side, is_last,
@@ -54,12 +56,14 @@ def fetch_events(connection: Connection, instrument_id: int, span: Span) -> Reco
         FROM stored_book_events
         WHERE instrument_id = {instrument_id} AND {in_nanoseconds(span)} AND kind <= {BookEventKind.BREAK}
         """
-    ).fetchnumpy()
-    time_ns, position = rows["time_ns"], rows.pop("position")
-    events = np.empty(len(time_ns), BOOK_EVENT)
-    for name, values in rows.items():
-        events[name] = values
+    ).to_arrow_table()
+    events, first = np.empty(len(rows), BOOK_EVENT), 0
+    for part in rows.to_batches(_CACHED_ROWS):
+        for name in BOOK_EVENT.names or ():
+            events[name][first : first + len(part)] = part[name].to_numpy(zero_copy_only=False)
+        first += len(part)
     # Rows are mostly stored in order, and to check that costs far less than ORDER BY.
+    time_ns, position = rows["time_ns"].to_numpy(), rows["position"].to_numpy()
     is_in_order = (time_ns[1:] > time_ns[:-1]) | ((time_ns[1:] == time_ns[:-1]) & (position[1:] > position[:-1]))
     return events if is_in_order.all() else events[np.lexsort((position, time_ns))]
 

@@ -147,7 +147,7 @@ class _Events:
         self._chain_id: str | None = None  # None while the book is unknown
 
     def receive(self, text: bytes) -> None:
-        values = from_json(text)
+        values = from_json(text, cache_strings=False)
         if isinstance(values, dict) and "instrument" in values:
             return
         kind, instrument_id, *rest = values

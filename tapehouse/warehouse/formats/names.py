@@ -27,6 +27,10 @@ class Named(NamedTuple):
     """freqtrade's word for candles that are not of traded prices, such as `mark` or `funding_rate`."""
 
 
+def base_coin(symbol: str) -> str:
+    return pair[1] if (pair := _PAIR.fullmatch(symbol.replace("/", ""))) else symbol
+
+
 def read_name(path: Path, *, trust_folder: bool) -> Named:
     """With `trust_folder`, any folder of files named as hamster-bot's days is a symbol, whatever it is called."""
     folder = path.absolute().parent

@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from tapehouse.warehouse.cells import DateOrder
 
 MAX_LINE_BYTES = 2**26
+NAME = re.compile(r"\w([\w./:-]{0,62}\w)?")
 
 _HEAD_BYTES = 2**13
-_NAME = re.compile(r"\w[\w./:-]{0,63}")
 
 
 class Target(NamedTuple):
@@ -49,7 +49,7 @@ class Hints:
 
     def __post_init__(self) -> None:
         for option, name in ("--exchange", self.exchange), ("--symbol", self.symbol):
-            if name is not None and not _NAME.fullmatch(name):
+            if name is not None and not NAME.fullmatch(name):
                 raise InputError(f"{option} {name!r} is not a name. Use up to 64 letters, digits and . / : - _")
         if self.market not in (None, "spot", "linear", "inverse"):
             raise InputError(f"The market {self.market!r} is not spot, linear or inverse.")
@@ -67,7 +67,7 @@ class Hints:
                     f"both cannot land as {self.symbol}. Leave out --symbol, or import them one by one."
                 )
             self._renamed_from.add(own_symbol)
-        if symbol := self.symbol or own_symbol:
+        if (symbol := self.symbol or own_symbol) and NAME.fullmatch(symbol):
             return symbol
         raise InputError(f"{source} does not say which symbol it holds. Name it with --symbol.")
 

@@ -38,7 +38,7 @@ def read_messages(source: Source, buffer: EventBuffer, receive: Callable[[bytes]
         except MESSAGE_FAULTS as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             raise DataError(f"{source}, line {number}: the message cannot be read: {cause}.") from None
-        if len(buffer) >= _BATCH_EVENTS:
+        if buffer.count >= _BATCH_EVENTS:
             yield take()
             first_line = number + 1
     yield take()
@@ -53,7 +53,7 @@ def read_binance_stream(source: Source) -> Iterator[Recording]:
         received, text = line.split(None, 1)
         if _UNREAD_STREAM.search(text, 0, 80):
             return
-        message = from_json(text)
+        message = from_json(text, cache_strings="keys")
         message = message.get("data", message)
         if message.get("s", symbol) != symbol:
             raise ValueError(f"it is of {message['s']}, and a recording must hold one symbol")
@@ -87,7 +87,7 @@ def read_bybit_book(source: Source) -> Iterator[Recording]:
     buffer, links = EventBuffer(), Links()
 
     def receive(line: bytes) -> None:
-        message = from_json(line)
+        message = from_json(line, cache_strings="keys")
         book = message["data"]
         if book["s"] != symbol:
             raise ValueError(f"it is of {book['s']}, and a recording must hold one symbol")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import logging
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -18,8 +21,8 @@ from tapehouse.warehouse.columns import Columns, take
 from tapehouse.warehouse.datasets import Parcel
 from tapehouse.warehouse.exchanges.units import on_the_minute
 from tapehouse.warehouse.formats.json_tables import parse_json_table
-from tapehouse.warehouse.formats.names import Named, read_name
-from tapehouse.warehouse.formats.source import Source
+from tapehouse.warehouse.formats.names import Named, base_coin, read_name
+from tapehouse.warehouse.formats.source import NAME, Source
 from tapehouse.warehouse.tabular import TIME_NAMES, UserTable, parse_parts, read_whole
 
 COLUMNS = {
@@ -35,7 +38,7 @@ COLUMNS = {
     "volume": ("base_volume", "volume_base", "vol", "v"),
     "buy_volume": ("taker_buy_volume", "taker_buy_base_volume", "taker_buy_base_asset_volume", "taker_buy_base"),
     "sell_volume": ("taker_sell_volume",),
-    "quote_volume": ("quote_asset_volume", "volume_quote", "turnover"),
+    "quote_volume": ("quote_asset_volume", "volume_quote", "volume_usdt", "volume_usd", "turnover"),
     "trade_count": ("trades", "count", "number_of_trades", "num_trades"),
     "price": ("px", "p"),
     "quantity": ("qty", "size", "amount", "base_qty", "volume", "q"),
@@ -59,18 +62,23 @@ _SIDES = {"buy": 1, "sell": -1, "b": 1, "s": -1, "unknown": 0, "": 0}
 _IS_BUYER_MAKER = {"true": -1, "false": 1, "1": -1, "0": 1, "yes": -1, "no": 1, "": 0}
 _ONE_MINUTE = ("1m", "1min", "60s")
 _LARGEST_FUNDING_RATE = 0.1
+_NOT_IN_COIN = re.compile(r"(?i)[(\[]\s*(usd\w?|eur|\$|quote|contracts)")
+
+log = logging.getLogger(__name__)
 
 
 def read_user_table(source: Source) -> Iterator[Parcel]:
     """One parcel a symbol. The whole file is read, and found sound, before the first."""
     named = read_name(source.path, trust_folder=source.hints.symbol is None)
+    coin = base_coin(source.hints.symbol or named.symbol or "")
+    columns = COLUMNS | {"volume": (f"volume_{coin}", *COLUMNS["volume"])}
     if source.head.startswith((b"[", b"{")):
         data = read_whole(source.chunks(), str(source))
         parts: Iterator[UserTable] = iter(
-            [parse_json_table(data, str(source), COLUMNS, (*_HEADERLESS, _FREQTRADE_TRADE))]
+            [parse_json_table(data, str(source), columns, (*_HEADERLESS, _FREQTRADE_TRADE))]
         )
     else:
-        parts = parse_parts(source.chunks(), str(source), COLUMNS, headerless=_HEADERLESS)
+        parts = parse_parts(source.chunks(), str(source), columns, headerless=_HEADERLESS)
     first = next(parts)
     dataset, read = _choose_reader(first, named)
     by_symbol = group_by_symbol(source, chain([first], parts), partial(read, source), named.symbol)
@@ -78,6 +86,8 @@ def read_user_table(source: Source) -> Iterator[Parcel]:
         instrument, in_contracts = source.target(named.exchange, symbol)
         if dataset == "trades":
             rows = with_ids_if_ordered(rows)
+            if "is_side_known" in rows:
+                log.warning(f"{source} does not give every trade's side, so buy and sell volume are left unknown.")
         elif in_contracts:
             raise InputError(f"{source} holds no trades, and --contract-size is for trades and books. Leave it out.")
         else:
@@ -104,7 +114,9 @@ def group_by_symbol(
         table.refuse_first(symbols.is_null(), "symbol", "names no instrument.")
         for symbol in pc.unique(symbols).to_pylist():
             is_its = np.asarray(pc.equal(symbols, symbol))
-            groups[symbol.upper()].append(rows if is_its.all() else take(rows, is_its))
+            if not NAME.fullmatch(name := unicodedata.normalize("NFKC", symbol).upper()):
+                table.refuse_first(is_its, "symbol", "is not a symbol.")
+            groups[name].append(rows if is_its.all() else take(rows, is_its))
     if len(exchanges) > 1:
         raise InputError(f"{source} mixes the exchanges {' and '.join(sorted(exchanges))}. Import a file for each.")
     if not groups:
@@ -112,6 +124,7 @@ def group_by_symbol(
     if len(groups) > 1 and (wanted := source.hints.symbol):
         if wanted.upper() not in groups:
             raise InputError(f"{source} holds {', '.join(map(str, groups))[:200]}, and no {wanted}. Correct --symbol.")
+        log.info(f"{source}: only {wanted} of its {len(groups)} symbols is read.")
         groups = {wanted.upper(): groups[wanted.upper()]}
     return {source.hints.symbol_for(str(source), symbol): _join(batches) for symbol, batches in groups.items()}
 
@@ -142,6 +155,11 @@ def _choose_reader(table: UserTable, named: Named) -> tuple[str, Callable[[Sourc
     )
 
 
+def _require_coin(table: UserTable, name: str) -> None:
+    if _NOT_IN_COIN.search(heading := table.heading(name)):
+        raise InputError(f"{table.source}: the column {heading!r} is not in the base coin, as a {name} must be.")
+
+
 def _prices(source: Source, table: UserTable) -> Columns:
     table.require(*_PRICES)
     time_us = table.times_us("time", source.hints.timezone, source.hints.date_order)
@@ -161,6 +179,7 @@ def _prices(source: Source, table: UserTable) -> Columns:
 
 def _candles(source: Source, table: UserTable) -> Columns:
     table.require(*_PRICES, "volume")
+    _require_coin(table, "volume")
     rows = _prices(source, table)
     rows |= {name: table.numbers(name, may_be_empty=True) for name in ("volume", *_FLOW) if name in table}
     table.refuse_first(rows["is_traded"] & np.isnan(rows["volume"]), "volume", "is not a number.")
@@ -179,6 +198,8 @@ def _candles(source: Source, table: UserTable) -> Columns:
 
 def read_trades(source: Source, table: UserTable) -> Columns:
     table.require("price", "quantity")
+    if not source.hints.contract_size:
+        _require_coin(table, "quantity")
     time_us = table.times_us("time", source.hints.timezone, source.hints.date_order)
     price, size = table.numbers("price"), table.numbers("quantity")
     table.refuse_first(price <= 0, "price", "is not a price above zero.")
@@ -244,7 +265,8 @@ def _one_row_a_time(table: UserTable, rows: Columns) -> Columns:
     places, time_ms = rows.pop("place"), rows["timestamp_ms"]
     if not len(time_ms):
         raise InputError(f"{table.source} has no row with prices.")
-    repeats = np.flatnonzero(time_ms[1:] == time_ms[:-1])
+    if not (repeats := np.flatnonzero(time_ms[1:] == time_ms[:-1])).size:
+        return rows
     before, after = (np.array([values[at] for values in rows.values()]) for at in (repeats, repeats + 1))
     if (conflicts := repeats[~((before == after) | (np.isnan(before) & np.isnan(after))).all(axis=0)]).size:
         row = conflicts[0]

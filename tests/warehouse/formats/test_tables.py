@@ -33,6 +33,10 @@ def minutes(*offsets, price=10):
         ("BTCUSDT_repeats.csv", HEADER + text([*ROWS, ROWS[0], (NOON + 120_000, "", "", "", "", 0)])),
         ("BTCUSDT.csv.gz", gzip.compress((HEADER + text(ROWS)).encode())),
         ("BTCUSDT/2024-03-20_1m.csv", "Время,О,В,Н,З,Объём\n" + text(ROWS)),  # noqa: RUF001
+        (
+            "Binance_BTCUSDT_minute.csv",
+            "unix,open,high,low,close,Volume USDT,Volume BTC\n" + text((*row[:5], 999, row[5]) for row in ROWS),
+        ),
         ("BTC_USDT-1m.json", json.dumps(ROWS)),
         ("BTCUSDT.json", json.dumps([dict(zip("tohlcv", map(str, row), strict=True)) for row in ROWS])),
         (
@@ -66,6 +70,8 @@ def test_candles_however_they_are_saved(cli, save, select, name, content):
         (HEADER + "01/02/2024 10:00,1,1,1,1,1\n", "line 2: timestamp '01/02/2024 10:00' may be day/month"),
         (minutes(0, 5, 15), "holds 5m candles"),
         ("timestamp,open,high,low,close\n1710936000,1,1,1,1\n", "has no volume column"),
+        (minutes(0).replace("volume", "Volume (USDT)"), "'Volume (USDT)' is not in the base coin"),
+        ("symbol," + HEADER + text([("BTCUSDT.", *ROWS[0])]), "line 2: symbol 'BTCUSDT.' is not a symbol"),
         (HEADER, "has a header and no rows"),
     ],
 )
@@ -173,9 +179,9 @@ def test_trades_newest_first_keep_their_order_within_an_instant(cli, save, selec
 
 
 def test_trades_without_a_side_have_none(cli, save, select):
-    cli("import", save("BTCUSDT.csv", f"time,price,volume\n{NOON},10,2\n"))
+    cli("import", save("BTCUSDT.csv", f"time,price,volume,id\n{NOON},10,2,7.0\n"))
     assert select("SELECT volume, buy_volume FROM ohlcv_1m") == [(2, None)]
-    assert select("SELECT is_buyer_maker FROM agg_trades") == [(None,)]
+    assert select("SELECT agg_trade_id, is_buyer_maker FROM agg_trades") == [(7, None)]
 
 
 def test_trades_in_contracts(cli, save, select):
