@@ -10,6 +10,7 @@ import click
 from tapehouse.backtest import rerun as rerunning
 from tapehouse.backtest.engine import BacktestEngine
 from tapehouse.backtest.options import base_url_option, config_from_options, offline_option, run_options
+from tapehouse.backtest.outputs import Outputs, output_options
 from tapehouse.backtest.programs import built_in_names
 from tapehouse.backtest.settings import Settings
 from tapehouse.core.notifications import notifying
@@ -35,13 +36,15 @@ class _ListingSettings(click.Command):
 @run_options
 @offline_option
 @base_url_option
+@output_options
 @json_option
 @click.pass_obj
 def backtest(db: Path, /, offline: bool, base_url: str | None, as_json: bool, **options: Any) -> None:
     """Run STRATEGY and store the result. It is a built-in's name, a .sql file or file.py[:Class]."""
+    outputs = {name: options.pop(name) for name in Outputs._fields}
     config = config_from_options(**options)
     with notifying("backtest") as outcome:
-        result = BacktestEngine(Warehouse(db), offline=offline, base_url=base_url).run_config(config)
+        result = BacktestEngine(Warehouse(db), offline=offline, base_url=base_url, **outputs).run_config(config)
         outcome.best = f"Run {result.run_id}: net PnL {result.metrics['net_pnl']:.8g}."
     if as_json:
         print_json(result.to_json())

@@ -6,7 +6,7 @@ import hashlib
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from tapehouse.trading.resample import MAX_PADDED_MINUTES, bars_from_tape, pad
 from tapehouse.warehouse.spans import Span, intersect
 
 if TYPE_CHECKING:
+    from tapehouse.backtest.book.data import BookData
     from tapehouse.warehouse.warehouse import Warehouse
 
 ALL_TIME = Span(0, 2**62)
@@ -109,6 +110,14 @@ class MarketData:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MarketData, (None, [replace(feed) for feed in self.feeds.values()])
+
+    @cached_property
+    def with_books(self) -> BookData:
+        from tapehouse.backtest.book.data import BookData
+
+        if self._is_given or self.warehouse is None:
+            raise InputError("The run replays the order book, which has to be read from a warehouse.")
+        return BookData(self.warehouse)
 
     @classmethod
     def from_frames(

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tapehouse.analytics.result import BacktestResult
 from tapehouse.backtest.config import RunConfig, load_config, nested, validated
 from tapehouse.backtest.data import MarketData
 from tapehouse.backtest.outcome import record_of
+from tapehouse.backtest.outputs import Outputs
 from tapehouse.backtest.plan import make_plan
 from tapehouse.backtest.programs import Source
 from tapehouse.backtest.settings import Settings
-from tapehouse.backtest.simulation import Simulation
+from tapehouse.backtest.simulation import new_simulation
 from tapehouse.core.times import Moment
 
 if TYPE_CHECKING:
@@ -35,6 +37,8 @@ class BacktestEngine:
         funding: Any = None,
         offline: bool = False,
         base_url: str | None = None,
+        event_log: str | Path | None = None,
+        message_directory: str | Path | None = None,
         **settings: Any,
     ) -> None:
         if isinstance(warehouse, str | os.PathLike):
@@ -45,6 +49,7 @@ class BacktestEngine:
         self.settings = validated(Settings, nested(settings))
         self._frames = {"bars": bars, "trades": trades, "funding": funding}
         self._offline, self._base_url = offline, base_url
+        self._outputs = Outputs(event_log, message_directory)
 
     def run(
         self,
@@ -99,8 +104,9 @@ class BacktestEngine:
         return data
 
     def _run(self, config: RunConfig, data: MarketData, store: bool) -> BacktestResult:
-        simulation = Simulation(make_plan(config, data))
-        simulation.run()
+        simulation = new_simulation(make_plan(config, data))
+        with self._outputs.written_from(simulation):
+            simulation.run()
         result = BacktestResult(record_of(simulation))
         if store and self.warehouse is not None:
             result.store(self.warehouse)

@@ -98,15 +98,15 @@ class Link:
     def tidy(self) -> None:
         """Forget the orders that have ended, and make room for more tickets."""
         self.sync()
-        slots = (market.first_order for market in self.state.markets[: self.state.market_count])
-        self.placed = {id: self.placed[id] for slot in slots for id in self.open_ids(slot)}
+        self.placed = {id: self.placed[id] for market in range(self.state.market_count) for id in self.open_ids(market)}
         self.tidy_at_id = self.state.last_order_id + _TIDY_EVERY_IDS
         # The exchange gives ids to orders of its own, but those have no tickets.
         if self.tidy_at_id >= len(self.exchange.tickets):
             self.exchange.make_tickets(2 * self.tidy_at_id)
 
-    def open_ids(self, slot: int) -> Iterator[int]:
-        """Of the orders with tickets, in a market's list."""
+    def open_ids(self, market: int) -> Iterator[int]:
+        """Of the orders with tickets."""
+        slot = self.state.markets[market].first_order
         while slot:
             order = self.state.orders[slot]
             if order.is_open and order.has_ticket:
@@ -138,7 +138,7 @@ class MockOrderManager:
         self.instrument, self.leg = instrument, len(link.managers)
         link.managers.append(self)
         leg = link.state.legs[self.leg]
-        self.owner, self.market = leg.owner, link.state.markets[leg.market]
+        self.owner, self.market_index, self.market = leg.owner, leg.market, link.state.markets[leg.market]
         self.on_fill: Callable[[Fill], None] | None = None
         self.on_order: Callable[[Order], None] | None = None
         self._link, self._state = link, link.state
@@ -176,7 +176,7 @@ class MockOrderManager:
     def open_orders(self) -> Sequence[Order]:
         link = self._link
         link.flush()
-        placed = map(link.placed.__getitem__, link.open_ids(self.market.first_order))
+        placed = map(link.placed.__getitem__, link.open_ids(self.market_index))
         return [order for order, manager in placed if manager is self]
 
     @property

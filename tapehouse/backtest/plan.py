@@ -60,6 +60,7 @@ class Plan:
     span: Span
     feeds: dict[Instrument, Feed]
     assumptions: list[str]
+    replays_book: bool = False
 
     @property
     def settings(self) -> Settings:
@@ -69,6 +70,8 @@ class Plan:
 def make_plan(config: RunConfig, data: MarketData) -> Plan:
     """It loads what `data` does not hold yet. A strategy may be given as a Program, which is then not read again."""
     entries = list(_entries(config, data))
+    if replays_book := config.settings.replays_book(entry.program.python for entry in entries):
+        data = data.with_books
     start_ms, end_ms = parse_range(config.start, config.end)
     wanted: dict[Instrument, Span] = {}
     fetched: dict[Instrument, Span] = {}
@@ -109,7 +112,7 @@ def make_plan(config: RunConfig, data: MarketData) -> Plan:
         raise _no_bars(next(iter(wanted)), entries[0].window, data)
     entries = [entry for entry in entries if entry.instruments]
     feeds = {one: data.feeds[one] for entry in entries for one in (*entry.instruments, *entry.others.values())}
-    return Plan(config, data, entries, _hull(*spans), feeds, assumptions)
+    return Plan(config, data, entries, _hull(*spans), feeds, assumptions, replays_book)
 
 
 def _entries(config: RunConfig, data: MarketData) -> Iterator[Entry]:

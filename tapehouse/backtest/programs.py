@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
+from tapehouse.backtest.book.settings import BOOK_CALLBACKS
 from tapehouse.backtest.config import from_text
 from tapehouse.core.errors import DataError, InputError, LookAheadError, StrategyError, did_you_mean
 from tapehouse.core.market import Bars
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 
 _PACKAGE = Path(__file__).parent.parent
 BUILT_IN = _PACKAGE / "strategies"
-CALLBACKS = ("on_bar", "scan", "on_minute", "on_trade", "on_fill", "on_order")
+CALLBACKS = ("on_bar", "scan", "on_minute", "on_trade", "on_fill", "on_order", *BOOK_CALLBACKS)
 _SQL_TEXT = re.compile(r"\s*(--|/\*|(select|with|from)\s)", re.IGNORECASE)
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from tapehouse.backtest.book.settings import ReplaySettings
 from tapehouse.core.instrument import MarginTier, Market
 from tapehouse.core.times import HOUR_MS, MINUTE_MS, parse_timeframe
 from tapehouse.trading.exit_plan import ExitPlan
@@ -27,7 +28,7 @@ class CloseByMargin(FrozenSettings):
     each: bool = Field(default=False, description="Judge each position by its own unrealised PnL.")
 
 
-class Settings(GateSettings, ExitPlan):
+class Settings(ReplaySettings, GateSettings, ExitPlan):
     balance: float = Field(default=10_000, gt=0, description="In quote currency. An inverse wallet holds it as coin.")
     size_pct: float = Field(default=100, gt=0, description="An entry without a quantity, as a share of equity.")
     leverage: float | None = Field(default=None, gt=0, description="The most open notional, times equity. 10; spot 1.")

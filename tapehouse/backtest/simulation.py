@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tapehouse.backtest.account import leverage_of, terms_of, wallet_currency
+from tapehouse.backtest.account import Terms, leverage_of, terms_of, wallet_currency
 from tapehouse.backtest.exchange.driver import LegTerms, SimulatedExchange
 from tapehouse.backtest.exchange.state import NEVER, Action, Stop
 from tapehouse.backtest.gatekeeper import Gatekeeper
@@ -19,7 +19,8 @@ from tapehouse.backtest.plan import Entry, Plan
 from tapehouse.backtest.programs import blaming_strategy
 from tapehouse.backtest.schedule import Call, Calls, merged
 from tapehouse.backtest.signal_table import place_signal, to_requests
-from tapehouse.core.errors import DataError, StrategyError
+from tapehouse.core.book import NS_PER_MS
+from tapehouse.core.errors import DataError, InputError, StrategyError
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.ledger import ExitReason, Records
 from tapehouse.core.market import Bars
@@ -31,6 +32,10 @@ from tapehouse.trading.signals import Signals
 from tapehouse.trading.strategy import Strategy
 from tapehouse.trading.views import Bar, Clock, Cursor, Trade
 from tapehouse.warehouse.spans import Span
+
+if TYPE_CHECKING:
+    from tapehouse.backtest.book.channels import Outbox
+    from tapehouse.backtest.event_log import EventLog
 
 _HAS_NEWS, _ENDED = Stop.HAS_NEWS.value, Stop.ENDED.value
 _MOST_NEWS = 200_000
@@ -53,10 +58,33 @@ class RunLeg:
         return self.history.bars(self.entry.timeframe_ms)
 
 
+class Delays(NamedTuple):
+    """In nanoseconds: of a request to the exchange, of news from it, and of a bar that has closed."""
+
+    request: int
+    news: int = 0
+    bars: int = 0
+
+
+def new_simulation(plan: Plan, *, check: bool = True) -> Simulation:
+    """On bars and the tape or, where the plan needs it, on the order book."""
+    if not plan.replays_book:
+        return Simulation(plan, check=check)
+    from tapehouse.backtest.book.simulation import BookSimulation
+
+    return BookSimulation(plan, check=check)
+
+
 class Simulation:
     """With `check` off, look-ahead is not looked for: that is for code which has already passed."""
 
+    replays_book = False
+    event_log: EventLog | None = None
+    outbox: Outbox | None = None
+
     def __init__(self, plan: Plan, *, check: bool = True) -> None:
+        if plan.replays_book and not self.replays_book:
+            raise InputError("The run replays the order book, which this command cannot do.")
         self.plan, self._check = plan, check
         settings = plan.settings
         self.markets = {listed: terms_of(feed, settings, plan.span) for listed, feed in plan.feeds.items()}
@@ -69,10 +97,7 @@ class Simulation:
         if first.instrument.market == "inverse":
             balance /= first.feed.minutes.between(*plan.span).open[0]
         leverage = leverage_of(instruments, settings)
-        markets = list(self.markets.values())
-        self.exchange = SimulatedExchange(markets, list(self._leg_terms()), settings, plan.span, balance, leverage)
-        self.clock = Clock(plan.span.start_ms)
-        self.link = Link(self.exchange, self.clock, settings.exit_terms())
+        self._connect(list(self.markets.values()), list(self._leg_terms()), settings.wallet or balance, leverage)
         for leg in self.legs:
             MockOrderManager(self.link, self.markets[leg.history.instrument].instrument)
         self.notes: list[str] = []
@@ -80,6 +105,15 @@ class Simulation:
         self.gatekeeper: Gatekeeper | None = None
         self.schedules: list[Calls] = []
         self._trade_calls: dict[int, list[tuple[Callable[[Trade], None], int]]] = {}
+
+    def _connect(self, markets: Sequence[Terms], legs: Sequence[LegTerms], balance: float, leverage: float) -> None:
+        settings, span = self.plan.settings, self.plan.span
+        self.exchange = SimulatedExchange(markets, legs, settings, span, balance, leverage)
+        self.clock = Clock(span.start_ms)
+        self.link = Link(self.exchange, self.clock, settings.exit_terms())
+
+    def delays_ns(self, manager: MockOrderManager) -> Delays:
+        return Delays(self.plan.settings.latency_ms * NS_PER_MS)
 
     def _legs_of(self, entry: Entry) -> Iterator[RunLeg]:
         strategies, span = entry.new_strategies(), self.plan.span
@@ -132,7 +166,14 @@ class Simulation:
             for index, leg in enumerate(self.legs):
                 if leg.strategy is not None:
                     self._seat(index, leg, leg.strategy)
+                    leg.strategy.on_start()
+                    self._schedule(index, leg, leg.strategy)
             tables = list(self._signal_tables())
+        self._send_signals(tables)
+
+    def _send_signals(self, tables: list[tuple[int, Records]]) -> None:
+        if self.event_log:
+            self.event_log.note_signals(tables)
         if self.gatekeeper:
             tables = [self._send_from_python(*table) for table in tables]
         requests = [requests for _, requests in tables if len(requests)]
@@ -161,18 +202,22 @@ class Simulation:
         desks: list[tuple[str, Desk]] = [(leg.history.instrument.symbol, strategy), *((one, Desk()) for one in others)]
         for offset, (symbol, desk) in enumerate(desks):
             manager, history = self.link.managers[index + offset], self.legs[index + offset].history
-            if history.tape is None and (entry.timeframe_ms % MINUTE_MS or strategy.overrides("on_trade")):
+            reads_tape = strategy.overrides("on_trade") and not self.replays_book
+            if history.tape is None and (entry.timeframe_ms % MINUTE_MS or reads_tape):
                 raise DataError(f"{entry.name} acts inside minutes, but only bars are held for {history.instrument}.")
             check = check_indicator if self._check else None
             seat = Seat(history, entry.timeframe_ms, self.clock, check, rules.overlaps, cursors)
             desk._sit(seat, manager, manager.instrument)
             strategy._desks[symbol] = desk
             if strategy.overrides("on_fill"):
-                manager.on_fill, rules.reports_news = _following(cursors, strategy.on_fill), True
+                manager.on_fill, rules.reports_news = following(cursors, strategy.on_fill), True
             if strategy.overrides("on_order"):
-                manager.on_order, rules.reports_news = _following(cursors, strategy.on_order), True
-        strategy.on_start()
+                manager.on_order, rules.reports_news = following(cursors, strategy.on_order), True
+            if self.event_log:
+                desk.orders = self.event_log.watch(manager)
 
+    def _schedule(self, index: int, leg: RunLeg, strategy: Strategy) -> None:
+        entry, rules, cursors = leg.entry, self.exchange.state.rules, strategy._seat.cursors
         own, timeframe_ms = strategy._seat.cursor(entry.timeframe_ms), entry.timeframe_ms
         first_ms = int(leg.bars.time_ms[leg.rows.start]) if leg.rows else NEVER
         if strategy.overrides("on_bar"):
@@ -195,7 +240,7 @@ class Simulation:
         if strategy.overrides("on_trade"):
             self.link.managers[index].market.reports_trades = True
             calls = self._trade_calls.setdefault(self.exchange.state.legs[index].market, [])
-            calls.append((_following(cursors, strategy.on_trade), first_ms))
+            calls.append((following(cursors, strategy.on_trade), first_ms))
         rules.walks_every_minute |= bool(timeframe_ms % MINUTE_MS) or strategy.overrides("on_trade")
 
     def _signal_tables(self) -> Iterator[tuple[int, Records]]:
@@ -310,7 +355,7 @@ class Simulation:
                     leg.strategy.on_stop()
 
 
-def _following(cursors: list[Cursor], function: Callable[[Any], None]) -> Callable[[Any], None]:
+def following(cursors: list[Cursor], function: Callable[[Any], None]) -> Callable[[Any], None]:
     """For a call that comes between bars: the strategy's views are first brought up to the clock."""
 
     def call(item: Any) -> None:

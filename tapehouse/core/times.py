@@ -61,6 +61,11 @@ def format_time(time_ms: int) -> str:
     return to_datetime(time_ms).replace(tzinfo=None).isoformat(" ", precision)
 
 
+def format_ns(time_ns: int) -> str:
+    """ISO 8601, to the microsecond."""
+    return (_EPOCH + timedelta(microseconds=time_ns // 1000)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
 def parse_timeframe(timeframe: str) -> int:
     """The length of `15s`, `5m`, `4h`, `1d` or `1w` in milliseconds. `1M` is refused: it may mean a month."""
     match = re.fullmatch(r"([1-9]\d{0,5})([smhdwSHDW])", timeframe.strip())

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tapehouse.core.book import NS_PER_MS
 from tapehouse.core.errors import InputError
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.market import Bars
 from tapehouse.core.times import MINUTE_MS, bucket_start, parse_timeframe, to_datetime
+from tapehouse.trading.book_view import Book
 from tapehouse.trading.history import History
 from tapehouse.trading.orderflow_settings import Regime
 from tapehouse.trading.orders import EntryOptions, Order, OrderManager, OrderOptions, Position, checked_terms
@@ -34,6 +37,7 @@ class Seat:
     overlaps: bool
     cursors: list[Cursor]
     """All of the strategy's, across its desks: the engine brings them up to the clock before each call."""
+    indicators: list[tuple[Indicator, Callable[[Bars], ArrayLike], Cursor]] = field(default_factory=list)
     _by_timeframe: dict[int, Cursor] = field(default_factory=dict)
 
     def cursor(self, timeframe_ms: int) -> Cursor:
@@ -44,6 +48,14 @@ class Seat:
             cursor.follow_clock()
             self.cursors.append(cursor)
         return self._by_timeframe[timeframe_ms]
+
+    def extend(self, history: History) -> None:
+        """Take the same history with later minutes added, as a live feed brings them."""
+        self.history = history
+        for timeframe_ms, cursor in self._by_timeframe.items():
+            cursor.columns = Columns(history.bars(timeframe_ms))
+        for indicator, compute, cursor in self.indicators:
+            indicator.set_values(np.asarray(compute(cursor.columns.bars)))
 
 
 class Desk:
@@ -60,7 +72,16 @@ class Desk:
 
     @property
     def now_ms(self) -> int:
-        return self._seat.clock.now_ms
+        return self._seat.clock.now_ns // NS_PER_MS
+
+    @property
+    def now_ns(self) -> int:
+        return self._seat.clock.now_ns
+
+    @cached_property
+    def book(self) -> Book:
+        """A replay sets it."""
+        raise InputError("The order book is there only in a replay: override on_book, or set book=true.")
 
     @property
     def now(self) -> datetime:
@@ -95,8 +116,8 @@ class Desk:
     def forming(self, timeframe: str | None = None) -> Bar | None:
         """The candle that has not closed yet, from the minutes that have. None until its first minute closes."""
         timeframe_ms = parse_timeframe(timeframe) if timeframe else self._seat.timeframe_ms
-        last_open_ms = self.now_ms - MINUTE_MS
-        minutes = self._seat.history.minutes.between(bucket_start(self.now_ms, timeframe_ms), last_open_ms + 1)
+        now_ms = self._seat.clock.now_ms
+        minutes = self._seat.history.minutes.between(bucket_start(now_ms, timeframe_ms), now_ms - MINUTE_MS + 1)
         return Bar(Columns(resample(minutes, timeframe_ms)), 0) if len(minutes) else None
 
     def indicator(self, compute: Callable[[Bars], ArrayLike], timeframe: str | None = None) -> Indicator:
@@ -109,7 +130,9 @@ class Desk:
             raise InputError(f"An indicator must give one value for each of the {len(bars)} bars, not {values.shape}.")
         if seat.check_indicator:
             seat.check_indicator(lambda cut: np.asarray(compute(cut)), bars, values, name)
-        return Indicator(values, cursor)
+        indicator = Indicator(values, cursor)
+        seat.indicators.append((indicator, compute, cursor))
+        return indicator
 
     def buy(self, quantity: float | None = None, **options: Unpack[OrderOptions]) -> Order:
         """Buy `quantity` of base coin. Without one, close any short and buy the run's `size_pct` of equity."""

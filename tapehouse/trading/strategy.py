@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from tapehouse.core.errors import InputError, did_you_mean
 from tapehouse.core.market import Bars
 from tapehouse.trading.desk import Desk
+from tapehouse.trading.events import Listener
 from tapehouse.trading.orderflow_settings import Regime
 from tapehouse.trading.orders import Fill, Order
 from tapehouse.trading.signals import Signals
@@ -18,7 +19,7 @@ _PLAIN_TYPES = (bool, int, float, str)
 _TRAITS = ("size_scale", "favoured_regimes", "barred_regimes")
 
 
-class Strategy(Desk):
+class Strategy(Listener):
     """Declare parameters as class attributes, and override the methods that you need.
 
     A run makes one instance for each symbol. It calls only the methods that are overridden.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from tapehouse.core.book import NS_PER_MS
 from tapehouse.core.errors import did_you_mean
 from tapehouse.core.market import Bars, Floats, Ints
 from tapehouse.core.times import format_time, to_datetime
@@ -22,6 +23,10 @@ class Clock:
 
     def __init__(self, now_ms: int = 0) -> None:
         self.now_ms = now_ms
+
+    @property
+    def now_ns(self) -> int:
+        return self.now_ms * NS_PER_MS
 
 
 class Trade(NamedTuple):
@@ -135,7 +140,11 @@ class Indicator:
     __slots__ = ("_cursor", "_items", "_values")
 
     def __init__(self, values: NDArray[Any], cursor: Cursor) -> None:
-        self._values, self._cursor = values, cursor
+        self._cursor = cursor
+        self.set_values(values)
+
+    def set_values(self, values: NDArray[Any]) -> None:
+        self._values = values
         self._items: Any = values.data if values.ndim == 1 and values.dtype.kind in "biuf" else values.T
 
     def __len__(self) -> int:

@@ -27,7 +27,7 @@ def quiet_minutes(x: Exchange, until_ms: int) -> int:
     until_ms = min(until_ms, x.due_ms)
     if x.next_signal < x.signals.length:
         until_ms = min(until_ms, request_rows(x.signals)[x.next_signal].time_ms)
-    count, band = (until_ms - x.minute_ms) // MINUTE_MS, _safe_band(x)
+    count, band = (until_ms - x.minute_ms) // MINUTE_MS, safe_band(x)
     for index in range(x.market_count):
         if count <= 0 or band <= 0:
             return 0
@@ -36,7 +36,7 @@ def quiet_minutes(x: Exchange, until_ms: int) -> int:
 
 
 @subroutine
-def _safe_band(x: Exchange) -> float:
+def safe_band(x: Exchange) -> float:
     """The share by which all prices can move at once without reaching a limit."""
     value_account(x, True)
     margin = 0.0

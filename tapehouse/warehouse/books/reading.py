@@ -29,6 +29,7 @@ class BookMinutes(NamedTuple):
     time_ms: Ints
     imbalance: Floats
     is_liq_vacuum: Floats
+    best_bid: Floats
     spread: Floats
     bid_depth: Floats
     ask_depth: Floats

@@ -1,0 +1,79 @@
+"""The settings of an order-book replay."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from tapehouse.core.errors import InputError
+from tapehouse.trading.orderflow_settings import FrozenSettings
+
+if TYPE_CHECKING:
+    from tapehouse.trading.strategy import Strategy
+
+BOOK_CALLBACKS = ("on_book", "on_other_trade", "on_accept", "on_timer", "on_message")
+"""A strategy with any of these is run on the order book."""
+_HOUR_US = 3_600_000_000
+
+
+def _in_capitals(name: object) -> object:
+    return name.strip().upper() if isinstance(name, str) else name
+
+
+def _for_both_sides(limit: object) -> object:
+    return limit if isinstance(limit, Mapping | SideLimits) else {"bid": limit, "ask": limit}
+
+
+def _listed(paths: object) -> object:
+    return [paths] if isinstance(paths, str) else paths
+
+
+Latency = Annotated[int, Field(ge=0, le=_HOUR_US)]
+QueueModelName = Annotated[
+    Literal["REMOVE_SUPERIOR", "REMOVE_EVENLY", "REMOVE_INFERIOR"], BeforeValidator(_in_capitals)
+]
+
+
+class SideLimits(FrozenSettings):
+    bid: float | None = Field(default=None, ge=0)
+    ask: float | None = Field(default=None, ge=0)
+
+
+class InstrumentSettings(FrozenSettings):
+    latency_us: Latency | None = None
+    queue_model: QueueModelName | None = None
+    max_order_count: Annotated[SideLimits, BeforeValidator(_for_both_sides)] = Field(default_factory=SideLimits)
+    max_position: Annotated[SideLimits, BeforeValidator(_for_both_sides)] = Field(default_factory=SideLimits)
+    position: float = 0.0
+    """To start with. Like `max_position`, it is base coin, or contracts on an inverse market."""
+
+
+class ReplaySettings(FrozenSettings):
+    book: bool = Field(default=False, description="Replay the order book. A strategy with on_book always does.")
+    latency_us: Latency = Field(default=10_000, description="One way, in a replay. latency_ms sets it too.")
+    queue_model: QueueModelName = Field(
+        default="REMOVE_INFERIOR", description="Where cancels leave a queue; or REMOVE_EVENLY, REMOVE_SUPERIOR."
+    )
+    instruments: dict[str, InstrumentSettings] = Field(default_factory=dict)
+    """By symbol."""
+    wallet: float | None = Field(default=None, gt=0, description="In the wallet's own currency, in place of balance.")
+    message_inputs: Annotated[list[str], BeforeValidator(_listed)] = Field(default_factory=list)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follows_latency_ms(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and "latency_us" not in given and str(given.get("latency_ms")).isdecimal():
+            return {**given, "latency_us": min(1000 * int(given["latency_ms"]), _HOUR_US)}
+        return given
+
+    def replays_book(self, strategies: Iterable[type[Strategy] | None]) -> bool:
+        if self.book or any(strategy.overrides(name) for strategy in strategies if strategy for name in BOOK_CALLBACKS):
+            return True
+        for name in ("queue_model", "instruments", "message_inputs"):
+            if getattr(self, name) != ReplaySettings.model_fields[name].get_default(call_default_factory=True):
+                raise InputError(
+                    f"{name} applies only where the order book is replayed. Set book=true, or leave it out."
+                )
+        return False
