@@ -101,6 +101,17 @@ def record_reader(kind: type[_Struct]) -> Callable[[int], _Struct]:
     return cast(Callable[[int], _Struct], intrinsic(lambda _, address: (signature, build)))
 
 
+def _type_copy(_: Any, target: Any, source: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        cgutils.raw_memmove(builder, *arguments, context.get_constant(numba.types.intp, 1), target.size)
+        return context.get_dummy_value()
+
+    return (numba.types.none(target, source), build) if target == source else None
+
+
+copy: Callable[[Any, Any], None] = intrinsic(_type_copy)
+"""For kernels: `copy(target, source)` of a record. numba's own assignment moves it a byte at a time."""
+
 floats = array_reader(np.float64)
 ints = array_reader(np.int64)
 bools = array_reader(np.bool_)

@@ -11,6 +11,7 @@ from tapehouse.backtest.exchange.state import NEVER, Action, Exchange, Request, 
 from tapehouse.backtest.exchange.valuation import close_books, open_books
 from tapehouse.backtest.exchange.walk import has_room, walk_minute
 from tapehouse.core.jit import kernel, subroutine
+from tapehouse.core.structs import copy
 from tapehouse.core.times import MINUTE_MS
 
 _LOOK_MINUTES = 1024
@@ -65,7 +66,7 @@ def handle_due_request(x: Exchange) -> bool:
     else:
         handle(x, request)
     if not is_signal:
-        x.queue[x.handled] = x.blank_request
+        copy(x.queue[x.handled], x.blank_request)
         x.handled += 1
         if x.handled == x.queued:
             x.handled = x.queued = 0

@@ -7,6 +7,7 @@ import numpy as np
 from tapehouse.backtest.exchange.contracts import to_step
 from tapehouse.backtest.exchange.state import NEVER, Exchange, Kind, Market, Order, Outcome, ticket_rows
 from tapehouse.core.jit import subroutine
+from tapehouse.core.structs import copy
 
 
 @subroutine
@@ -20,7 +21,7 @@ def new_order(x: Exchange, market: Market, leg: int, side: int, ticket_id: int) 
         pool.used += 1
         slot = pool.used
     pool.open += 1
-    x.orders[slot] = x.orders[0]
+    copy(x.orders[slot], x.orders[0])
     last = market.first_order
     while x.orders[last].next:
         last = x.orders[last].next

@@ -7,6 +7,7 @@ import numpy as np
 from tapehouse.backtest.exchange.contracts import add_sizes, notional, to_quantity, unit_value, unrealised
 from tapehouse.backtest.exchange.state import Exchange, Market, Order, Position, trade_rows
 from tapehouse.core.jit import subroutine
+from tapehouse.core.structs import copy
 from tapehouse.core.times import MINUTE_MS
 from tapehouse.trading.exit_rules import is_timed
 
@@ -77,10 +78,11 @@ def open_position(x: Exchange, market: Market, order: Order, price: float) -> in
         pool.used += 1
         slot = pool.used
     pool.open += 1
-    x.positions[slot] = x.positions[0]
+    copy(x.positions[slot], x.positions[0])
     position = x.positions[slot]
     position.next, market.first_position = market.first_position, slot
-    position.owner, position.side, position.exits = x.legs[order.leg].owner, order.side, order.exits
+    position.owner, position.side = x.legs[order.leg].owner, order.side
+    copy(position.exits, order.exits)
     position.peak_price, position.peak_minute_ms = price, x.fill_ms // MINUTE_MS * MINUTE_MS
     trade = position.trade
     trade.leg, trade.side, trade.tag = order.leg, order.side, order.tag
@@ -120,7 +122,7 @@ def reduce(x: Exchange, market: Market, position: Position, size: float, value: 
         trade.exit_price = unit_value(market, position.exited_value)
         trade.quantity = to_quantity(market, position.entered, trade.entry_price)
         trade.risk = position.entered * abs(position.entered_value - unit_value(market, trade.sl_price)) or np.nan
-        trade_rows(x.trades)[x.trade_count] = trade
+        copy(trade_rows(x.trades)[x.trade_count], trade)
         x.trade_count += 1
     total_positions(x, market)
 

@@ -34,6 +34,7 @@ from tapehouse.backtest.exchange.state import (
 )
 from tapehouse.core.jit import subroutine
 from tapehouse.core.ledger import ExitReason
+from tapehouse.core.structs import copy
 from tapehouse.core.times import MINUTE_MS
 
 _ACCEPTED = -1
@@ -122,7 +123,7 @@ def _place(x: Exchange, market: Market, request: Request) -> int:
 
     order = _send(x, market, request, new_order(x, market, request.leg, side, request.order_id))
     order.size, order.closes_first, order.is_elastic = size, closes_first, size == UNSIZED
-    order.limit_price, order.stop_price, order.exits = limit_price, stop_price, request.exits
+    order.limit_price, order.stop_price = limit_price, stop_price
     order.trail_pct, order.trail_distance = request.trail_pct, request.trail_distance
     order.zone_low, order.zone_high = request.zone_low, request.zone_high
     order.post_only, order.reduce_only = request.post_only, reduce_only
@@ -146,6 +147,7 @@ def _send(x: Exchange, market: Market, request: Request, order: Order) -> Order:
     order.arrives_ms += market.latency_ms
     order.tag, order.reason = request.tag, request.reason
     order.is_signal = request.action != Action.ORDER
+    copy(order.exits, request.exits)
     return order
 
 
@@ -211,7 +213,7 @@ def _rebalance(x: Exchange, market: Market, request: Request) -> int:
     if is_below_minimum(market, size, market.price):
         return Outcome.BELOW_MINIMUM.value
     order = _send(x, market, request, new_order(x, market, request.leg, side if target > held else -side, 0))
-    order.size, order.exits, order.is_elastic = size, request.exits, True
+    order.size, order.is_elastic = size, True
     order.reduce_only, order.closes_first = target < held, target > held
     _mark_rebalance(x, market, request.leg)
     return _ACCEPTED
@@ -277,7 +279,8 @@ def _set_exits(x: Exchange, market: Market, request: Request) -> None:
                 old = x.orders[old].next
             # The new exits hang from an entry that stands for the whole position, and never trades.
             entry = new_order(x, market, request.leg, position.side, 0)
-            entry.exits = position.exits = request.exits
+            copy(entry.exits, request.exits)
+            copy(position.exits, request.exits)
             entry.fill_value, entry.arrives_ms = position.entry_value, x.now_ms + market.latency_ms
             arm_exits(x, market, entry, slot, position.size)
             end_order(x, entry, Outcome.FILLED)

@@ -8,6 +8,7 @@ from tapehouse.backtest.exchange.contracts import maintenance, unit_value
 from tapehouse.backtest.exchange.positions import is_exposed, value_account
 from tapehouse.backtest.exchange.state import Exchange, equity_rows
 from tapehouse.core.jit import subroutine
+from tapehouse.core.structs import copy
 from tapehouse.core.times import MINUTE_MS
 
 
@@ -88,7 +89,7 @@ def _write_row(x: Exchange) -> None:
         max(totals.max_equity, row.equity_high),
     )
     totals.max_drawdown_pct = max(totals.max_drawdown_pct, row.drawdown_pct)
-    equity_rows(x.rows)[x.row_count] = row
+    copy(equity_rows(x.rows)[x.row_count], row)
     x.row_count += 1
     interval_ms = x.rules.equity_interval_ms
     row.time_ms = (x.minute_ms // interval_ms + 1) * interval_ms
@@ -107,7 +108,7 @@ def close_books(x: Exchange) -> None:
     """Write the last row, or write it again, now that it includes the cost of closing."""
     if x.row_count > 1 and equity_rows(x.rows)[x.row_count - 1].time_ms == x.minute_ms:
         x.row_count -= 1
-        x.row = equity_rows(x.rows)[x.row_count]
+        copy(x.row, equity_rows(x.rows)[x.row_count])
     x.block_equity[0] = x.wallet
     _note_equity(x, 1, x.minute_ms)
     _write_row(x)
