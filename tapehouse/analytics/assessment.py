@@ -23,7 +23,8 @@ class Assessment:
     def caption(self) -> str:
         """The run in a few sentences, for a message."""
         header, verdict = self.run.header, self.verdict
-        return scrub(" ".join([f"{header.title}, {header.period}.", verdict.headline, *verdict.reasons[:1]]))
+        sentences = [f"{header.title}, {header.period}.", verdict.headline, *verdict.reasons[:1], header.comment]
+        return scrub(" ".join(sentences).strip())
 
     def to_json(self) -> dict[str, object]:
         header = self.run.header

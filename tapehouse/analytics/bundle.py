@@ -7,7 +7,7 @@ import json
 import zipfile
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
-from typing import Any, BinaryIO
+from typing import Any
 
 import tomli_w
 
@@ -20,7 +20,7 @@ from tapehouse.core.terminal import jsonable
 from tapehouse.warehouse.run_types import Columns
 
 
-def write_bundle(target: Path | BinaryIO, assessment: Assessment, read_minutes: MinuteReader) -> list[str]:
+def write_bundle(target: Path, assessment: Assessment, read_minutes: MinuteReader) -> list[str]:
     """Gives the names of the files in the bundle."""
     run = assessment.run._replace(header=public_header(assessment.run.header))
     header = run.header

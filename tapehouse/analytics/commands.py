@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from tapehouse.analytics.glossary import METRICS, format_metric
+from tapehouse.analytics.outputs import prepare_output
 from tapehouse.analytics.run_list import LISTED_METRICS, Condition, list_runs
 from tapehouse.core.spreadsheet import write_csv
 from tapehouse.core.terminal import json_option, print_json, print_table
@@ -53,7 +54,7 @@ def runs(
         limit = limit or _ROWS_ON_SCREEN
     listed = list_runs(Warehouse(db), where=where, search=search, sort=sort, ascending=ascending, limit=limit)
     if is_csv:
-        write_csv(output or sys.stdout, *listed.as_table())
+        write_csv(prepare_output(output, ".csv") if output else sys.stdout, *listed.as_table())
     if as_json:
         print_json(listed.runs)
     elif output:
@@ -136,8 +137,7 @@ def bundle(db: Path, run: str, output: Path | None, send: bool, as_json: bool) -
     warehouse = Warehouse(db)
     assessment = assess(load_whole_run(warehouse, run))
     header = assessment.run.header
-    path = output or Path(f"run-{header.run_id}.zip")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path = prepare_output(output or Path(f"run-{header.run_id}.zip"), ".zip")
     files = write_bundle(path, assessment, stored_minutes(warehouse, header))
     if send:
         send_file(path.name, path.read_bytes(), assessment.caption)

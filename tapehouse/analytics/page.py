@@ -17,6 +17,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from tapehouse import __version__
+from tapehouse.analytics.outputs import prepare_output
 from tapehouse.analytics.verdict import Tone, Verdict
 from tapehouse.core.terminal import jsonable
 
@@ -75,8 +76,7 @@ def render_page(
 
 
 def write_page(path: Path, page: str) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(page, encoding="utf-8")
+    prepare_output(path, ".html", ".htm").write_text(page, encoding="utf-8")
     return path
 
 

@@ -12,7 +12,7 @@ from fastapi.staticfiles import StaticFiles
 
 from tapehouse.core.errors import TapehouseError
 from tapehouse.web.guard import Guard
-from tapehouse.web.pages import data, jobs, results, run, sql, strategies
+from tapehouse.web.pages import data, jobs, results, run, sql, strategies, sweeps
 from tapehouse.web.workbench import Workbench
 
 
@@ -36,7 +36,7 @@ def create_app(folder: Path, db: Path, token: str, port: int) -> FastAPI:
     app.middleware("http")(Guard(token, port))
     for expected in (TapehouseError, OSError):
         app.add_exception_handler(expected, explain)
-    for page in (data, sql, strategies, run, jobs, results):
+    for page in (data, sql, strategies, run, jobs, results, sweeps):
         app.include_router(page.router)
     packages = [("tapehouse.web", "static"), ("tapehouse.analytics", "assets"), ("plotly", "package_data")]
     app.mount("/static", StaticFiles(packages=list(packages)))

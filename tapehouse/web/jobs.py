@@ -34,6 +34,7 @@ class Command(NamedTuple):
     """Data has a queue of its own, so that a download does not wait for a sweep."""
     has_report: bool = False
     """Whether it takes `-o` for an HTML report."""
+    done_statuses: tuple[int, ...] = (0,)
 
 
 @dataclass
@@ -53,8 +54,8 @@ class Job:
 
 
 class Jobs:
-    def __init__(self, project: Project, db: Path) -> None:
-        self._project, self._db = project, db
+    def __init__(self, project: Project) -> None:
+        self._project = project
         self._environment = {**os.environ, "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"}
         self._queues = {is_data: ThreadPoolExecutor(1) for is_data in (False, True)}
         self._lock = threading.Lock()
@@ -77,6 +78,10 @@ class Jobs:
         if job_id not in self._jobs:
             raise InputError(f"There is no job {job_id!r}.")
         return self._jobs[job_id]
+
+    def require_idle(self) -> None:
+        if any(job.is_active for job in self.newest_first()):
+            raise InputError("A job is under way, and may be reading this. Delete it when the job has ended.")
 
     def cancel(self, job: Job) -> None:
         with self._lock:
@@ -126,7 +131,7 @@ class Jobs:
             with self._lock:
                 del self._processes[job.job_id]
                 if job.is_active:
-                    self._end(job, "failed" if job.exit_status else "done")
+                    self._end(job, "done" if job.exit_status in command.done_statuses else "failed")
 
     def _start(self, job: Job, command: Command) -> subprocess.Popen[bytes] | None:
         folder = self._folder(job)
@@ -136,7 +141,7 @@ class Jobs:
                 return None
             process = self._processes[job.job_id] = subprocess.Popen(
                 # -P keeps the project's own files from standing in for libraries.
-                [sys.executable, "-P", "-m", "tapehouse", "--db", str(self._db), *command.arguments, *report],
+                [sys.executable, "-P", "-m", "tapehouse", *command.arguments, *report],
                 cwd=self._project.folder,
                 env={**self._environment, "TAPEHOUSE_PROGRESS_FILE": str(folder / "progress.json")},
                 stdin=subprocess.DEVNULL,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -35,7 +36,9 @@ class Queries:
         except duckdb.InterruptException:
             raise InputError("Cancelled.") from None
         except duckdb.Error as error:
-            raise InputError(str(error)) from None
+            is_strategy = re.search(r"\bfrom\s+bars\b", sql, re.IGNORECASE)
+            hint = "\n`bars` and $parameters exist only in a run: press Backtest." if is_strategy else ""
+            raise InputError(f"{error}{hint}") from None
 
     def cancel(self, query_id: str) -> None:
         if connection := self._running.get(query_id):

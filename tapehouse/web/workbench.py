@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import os
 import shlex
+import shutil
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Annotated, TypeAlias
 
 from fastapi import Depends, Request
-from fastapi.responses import HTMLResponse, Response
+from fastapi.responses import FileResponse, HTMLResponse
 from jinja2 import ChoiceLoader, PackageLoader
+from starlette.background import BackgroundTask
 from starlette.datastructures import FormData
 
 from tapehouse.analytics.page import templates as report_templates
 from tapehouse.core.errors import InputError
+from tapehouse.core.times import format_day
 from tapehouse.warehouse.run_types import as_text
 from tapehouse.warehouse.warehouse import Warehouse
 from tapehouse.web.jobs import Command, Jobs
@@ -30,12 +35,14 @@ class Workbench:
     def __init__(self, folder: Path, db: Path) -> None:
         self.project = Project(folder)
         self.warehouse = Warehouse(db)
-        self.jobs = Jobs(self.project, self.warehouse.path)
+        self.jobs = Jobs(self.project)
+        is_default = self.warehouse.path == Warehouse().path
+        self._db_option = [] if is_default else ["--db", self.project.name_of(self.warehouse.path)]
         self.library = Library(self.project)
         self.queries = Queries(self.warehouse)
         loaders = [PackageLoader("tapehouse.web"), PackageLoader("tapehouse.analytics", "assets")]
         self._templates = report_templates().overlay(loader=ChoiceLoader(loaders))
-        self._templates.filters = {**self._templates.filters, "as_text": as_text}
+        self._templates.filters = {**self._templates.filters, "as_text": as_text, "day": format_day}
 
     def page(self, template: str, status: int = 200, **values: object) -> HTMLResponse:
         active_jobs = sum(job.is_active for job in self.jobs.newest_first())
@@ -44,15 +51,15 @@ class Workbench:
 
     def command_line(self, *arguments: str) -> str:
         """As it would be typed in the project folder."""
-        is_default = self.warehouse.path == Warehouse().path
-        words = ["tapehouse", *([] if is_default else ["--db", self.project.name_of(self.warehouse.path)]), *arguments]
+        words = ["tapehouse", *self._db_option, *arguments]
         return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
     def run_or_preview(self, command: Command, form: Fields, remark: str = "") -> Reply:
         text = self.command_line(*command.arguments)
         if form.is_preview:
             return {"command": text, "remark": remark}
-        return {"location": "/jobs", "job_id": self.jobs.submit(command, text).job_id}
+        job = self.jobs.submit(command._replace(arguments=[*self._db_option, *command.arguments]), text)
+        return {"location": "/jobs", "job_id": job.job_id}
 
 
 class Fields:
@@ -90,9 +97,15 @@ class Fields:
         return {name.removeprefix(f"{prefix}."): self[name] for name in names}
 
 
-def attachment(name: str, content: bytes) -> Response:
-    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
-    return Response(content, media_type="application/octet-stream", headers=headers)
+def attachment(name: str, write: Callable[[Path], object]) -> FileResponse:
+    """Through a temporary file, so that a slow download neither fills the memory nor keeps the warehouse locked."""
+    path = Path(mkdtemp()) / name
+    try:
+        write(path)
+    except BaseException:
+        shutil.rmtree(path.parent)
+        raise
+    return FileResponse(path, filename=name, background=BackgroundTask(shutil.rmtree, path.parent))
 
 
 async def _workbench(request: Request) -> Workbench:

@@ -56,6 +56,13 @@ def test_mistakes_are_named(cli, run_ids, arguments, message):
     assert message in cli(*arguments, status=2).stderr
 
 
+@pytest.mark.parametrize("command", [["runs"], ["report"], ["bundle"], ["compare", "last", "last"]])
+def test_an_output_never_replaces_the_warehouse(cli, db, run_ids, command):
+    before = db.read_bytes()
+    assert "left alone" in cli(*command, "-o", db, status=2).stderr
+    assert db.read_bytes() == before
+
+
 def test_an_empty_warehouse_has_no_last_run(cli):
     assert json.loads(cli("runs", "--json").stdout) == []
     assert "holds no runs" in cli("report", "last", status=2).stderr

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-PAGES = ["/", "/data", "/sql", "/strategies", "/run", "/jobs", "/results"]
+PAGES = ["/", "/data", "/sql", "/strategies", "/run", "/jobs", "/results", "/sweeps"]
 
 
 @pytest.fixture

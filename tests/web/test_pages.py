@@ -38,9 +38,11 @@ def save(web, strategy="sma_cross.sql", **fields):
     return web.send_form("/strategies/save", **{"strategy": strategy, "ticked": "DEMOUSDT", **fields})
 
 
-def test_the_calendar_shows_a_missing_day(web, warehouse):
-    with warehouse.connect(write=True) as connection:
-        connection.execute("DELETE FROM stored_coverage WHERE epoch_ms(start_ms) = '2024-01-03'")
+def test_a_deleted_day_shows_in_the_calendar_and_among_the_problems(web, warehouse):
+    day = {"from": "2024-01-03", "to": "2024-01-03"}
+    web.send_form("/data/delete", exchange="synthetic", symbol="DEMOUSDT", **day)
+    assert web.wait_for(web.send_form("/data/check")).state == "done"
+    assert "missing days" in web.get("/data").text.partition("<pre>")[2]
     assert re.search(r"2024-01-01</td>\s*<td>2024-01-04.*number bad\">1<", web.get("/data").text, re.DOTALL)
     page = web.get("/data/instrument", params={"exchange": "synthetic", "symbol": "DEMOUSDT"}).text
     assert re.findall(r'is-(\w+)" title="2024-01-0(\d)', page) == [
@@ -149,6 +151,17 @@ def test_the_picker_lists_what_can_vary_and_counts_the_combinations(web, warehou
     assert web.send_form("/run/paths", **fields)["paths"].items() >= {"fast": "60", "taker_fee": "0.0005"}.items()
     assert web.send_form("/run", vary=["fast=10:50:10", "timeframe=1m,5m"], **fields)["remark"] == "10 combinations"
     assert "Did you mean 'fast'" in web.send_form("/run", vary="fsat=1,2", **fields)["error"]
+
+
+def test_a_sweep_from_the_command_line_can_be_opened_rerun_and_deleted(web, warehouse, cli):
+    cli("sweep", "sma_cross.sql", "--symbol", "DEMOUSDT", "--vary", "fast=10,20", "--workers", "1")
+    (path,) = re.findall(r'href="(/sweeps/[\w-]+)"', web.get("/sweeps").text)
+    assert 'data-widget="chart"' in web.get(f"{path}/report").text
+    rows = pd.read_csv(io.BytesIO(web.get(f"{path}/sweep.csv").content))
+    cli(*shlex.split(web.send_form(f"{path}/best", preview="1")["command"])[1:])
+    assert load_run(warehouse, "last").metrics["net_pnl"] == pytest.approx(rows.net_pnl.max())
+    web.send_form(f"{path}/delete")
+    assert "No sweeps yet" in web.get("/sweeps").text
 
 
 def test_jobs_queue_can_be_cancelled_show_their_cause_and_outlast_the_server(open_workbench, warehouse, project):

@@ -67,6 +67,7 @@ function gridCell(column, row) {
   const cell = element("td", { className: column.isNumber ? "number" : "" });
   if (value == null) cell.append(element("span", { className: "muted" }, "n/a"));
   else if (column.isTime) cell.append(utc(value).slice(0, 19));
+  else if (column.decimals == null && column.isNumber && value % 1) cell.append(String(Number(value.toPrecision(11))));
   else if (column.decimals == null) cell.append(typeof value === "object" ? JSON.stringify(value) : String(value));
   else cell.append(value.toLocaleString("en", { minimumFractionDigits: column.decimals, maximumFractionDigits: column.decimals }));
   if (column.isSigned && value) cell.classList.add(value > 0 ? "good" : "bad");

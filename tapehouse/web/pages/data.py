@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import glob
 import shutil
-from datetime import UTC, datetime
+from collections import Counter
+from datetime import UTC, date, datetime
 from pathlib import PureWindowsPath
 from typing import Annotated
 
@@ -14,38 +16,40 @@ from starlette.datastructures import UploadFile
 from tapehouse.analytics.candles import candle_chart, page_timeframe
 from tapehouse.core.errors import InputError
 from tapehouse.core.instrument import Instrument
-from tapehouse.core.times import DAY_MS, format_day, parse_range
+from tapehouse.core.times import DAY_MS, format_day, parse_range, to_datetime
 from tapehouse.trading.resample import resample
 from tapehouse.warehouse.datasets import DATASETS
 from tapehouse.warehouse.exchanges.registry import EXCHANGE_NAMES
 from tapehouse.warehouse.reading import held_ranges, read_bars
-from tapehouse.web import holdings
+from tapehouse.warehouse.spans import Span
+from tapehouse.warehouse.status import Series, held_series
 from tapehouse.web.jobs import Command
 from tapehouse.web.workbench import Bench, Posted, Reply
 
 router = APIRouter()
 
-_INSTRUMENTS_A_PAGE = 50
+_SERIES_A_PAGE = 50
 _CHARTED_DAYS = 7
 _CHECK = "Check the data"
+_FOUND_PROBLEMS = 1
 
 
 @router.get("/")
 @router.get("/data")
 def page(bench: Bench, offset: int = 0) -> HTMLResponse:
-    held = holdings.holdings(bench.warehouse)
-    spans = [holding.span for holding in held if holding.span]
-    check = next((job for job in bench.jobs.newest_first() if job.title == _CHECK and not job.is_active), None)
+    held = held_series(bench.warehouse)
+    extents = [series.extent for series in held]
+    check = next((job for job in bench.jobs.newest_first() if job.title == _CHECK and job.state == "done"), None)
     return bench.page(
         "data.html",
-        held=held[offset:][:_INSTRUMENTS_A_PAGE],
-        whole=spans and holdings.Stretch(min(span.first for span in spans), max(span.last for span in spans)),
+        held=[(series, Counter(series.days().values())) for series in held[offset:][:_SERIES_A_PAGE]],
+        whole=extents and Span(min(extents).start_ms, max(extent.end_ms for extent in extents)),
         offset=offset,
-        page_rows=_INSTRUMENTS_A_PAGE,
+        page_rows=_SERIES_A_PAGE,
         matching=len(held),
         exchanges=EXCHANGE_NAMES,
         datasets={"trades": "trades", "bars": "bars only", **{name: name.replace("_", " ") for name in DATASETS}},
-        findings=check and "\n".join((bench.jobs.output(check), bench.jobs.notices(check))).strip(),
+        findings=check and bench.jobs.output(check),
     )
 
 
@@ -60,9 +64,7 @@ def instrument_page(
     instrument = Instrument(exchange, symbol)
     start_ms, end_ms = parse_range(start or None, end or None)
     with bench.warehouse.connect():
-        calendars = holdings.calendars(bench.warehouse, exchange, symbol)
-        if not calendars:
-            raise InputError(f"The warehouse holds nothing of {instrument}.")
+        held = held_series(bench.warehouse, [glob.escape(symbol)], exchange)
         if ranges := held_ranges(bench.warehouse, instrument, "bars"):
             end_ms = end_ms or ranges[-1].end_ms
             start_ms = start_ms or max(ranges[0].start_ms, end_ms - _CHARTED_DAYS * DAY_MS)
@@ -71,7 +73,7 @@ def instrument_page(
     return bench.page(
         "instrument.html",
         instrument=instrument,
-        calendars=calendars,
+        calendars={series.dataset: _calendar(series) for series in held},
         can_download=exchange in EXCHANGE_NAMES,
         start=format_day(start_ms) if start_ms else "",
         end=format_day(end_ms - 1) if end_ms else "",
@@ -112,4 +114,17 @@ def upload(bench: Bench, form: Posted) -> Reply:
 
 @router.post("/data/check")
 def check(bench: Bench, form: Posted) -> Reply:
-    return bench.run_or_preview(Command(_CHECK, ["check"], is_data=True), form)
+    return bench.run_or_preview(Command(_CHECK, ["check"], is_data=True, done_statuses=(0, _FOUND_PROBLEMS)), form)
+
+
+@router.post("/data/delete")
+def delete(bench: Bench, form: Posted) -> Reply:
+    bench.jobs.require_idle()
+    form.required("symbol", "Name the symbol to delete.")
+    symbols = [glob.escape(symbol) for symbol in form.words("symbol")]
+    arguments = ["delete", "data", *symbols, *form.options("exchange", "from", "to"), "--yes"]
+    return bench.run_or_preview(Command(f"Delete data of {form['symbol']}", arguments, is_data=True), form)
+
+
+def _calendar(series: Series) -> dict[date, str]:
+    return {to_datetime(day_ms).date(): state for day_ms, state in series.days().items()}

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import io
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated, Literal
 from urllib.parse import urlencode
 
@@ -78,9 +75,7 @@ def runs_csv(
     bench: Bench, search: str = "", where: str = "", sort: str = "created_at", ascending: bool = False
 ) -> Response:
     listed = list_runs(bench.warehouse, where=_conditions(where), search=search, sort=sort, ascending=ascending)
-    text = io.StringIO()
-    write_csv(text, *listed.as_table())
-    return attachment("runs.csv", text.getvalue().encode())
+    return attachment("runs.csv", lambda path: write_csv(path, *listed.as_table()))
 
 
 @router.get("/compare")
@@ -97,10 +92,8 @@ def comparison(bench: Bench, runs: Runs) -> HTMLResponse:
 
 @router.get("/journal.{suffix}")
 def journal(bench: Bench, suffix: Literal["csv", "parquet"], runs: Runs) -> Response:
-    with TemporaryDirectory() as folder:
-        path = Path(folder) / f"journal.{suffix}"
-        export_journal(bench.warehouse, path, JournalFilter(runs=runs))
-        return attachment(path.name, path.read_bytes())
+    selection = JournalFilter(runs=runs)
+    return attachment(f"journal.{suffix}", lambda path: export_journal(bench.warehouse, path, selection))
 
 
 @router.post("/train")
@@ -111,8 +104,7 @@ def train(bench: Bench, form: Posted) -> Reply:
 
 @router.post("/delete")
 def delete(bench: Bench, form: Posted) -> Reply:
-    if any(job.is_active for job in bench.jobs.newest_first()):
-        raise InputError("A job is under way, and may be reading these runs. Delete them when it has ended.")
+    bench.jobs.require_idle()
     return {"location": "/results", "deleted": delete_runs(bench.warehouse, _chosen(form))}
 
 
@@ -129,9 +121,9 @@ def report(bench: Bench, run_id: str) -> HTMLResponse:
 
 @router.get("/{run_id}/bundle")
 def bundle(bench: Bench, run_id: str) -> Response:
-    run, content = load_whole_run(bench.warehouse, run_id), io.BytesIO()
-    write_bundle(content, assess(run), stored_minutes(bench.warehouse, run.header))
-    return attachment(f"run-{run.header.run_id}.zip", content.getvalue())
+    run = load_whole_run(bench.warehouse, run_id)
+    minutes = stored_minutes(bench.warehouse, run.header)
+    return attachment(f"run-{run.header.run_id}.zip", lambda path: write_bundle(path, assess(run), minutes))
 
 
 @router.get("/{run_id}/tape/{trade_id}")

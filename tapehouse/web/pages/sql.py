@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import json
-import shutil
 from pathlib import Path
-from tempfile import mkdtemp
 
 from fastapi import APIRouter
 from fastapi.responses import FileResponse, HTMLResponse
-from starlette.background import BackgroundTask
 
 from tapehouse.core.spreadsheet import write_csv
 from tapehouse.core.terminal import jsonable
 from tapehouse.warehouse.access import quote
 from tapehouse.warehouse.results import plain_rows
+from tapehouse.warehouse.status import select_instruments
 from tapehouse.warehouse.warehouse import Warehouse
-from tapehouse.web import holdings
 from tapehouse.web.jobs import Command
-from tapehouse.web.workbench import Bench, Posted, Reply
+from tapehouse.web.workbench import Bench, Posted, Reply, attachment
 
 router = APIRouter(prefix="/sql")
 
@@ -31,14 +28,14 @@ _EXAMPLES = Path(__file__).parent.parent / "examples"
 @router.get("")
 def page(bench: Bench) -> HTMLResponse:
     with bench.warehouse.connect():
-        held, schema = holdings.instruments(bench.warehouse), _schema(bench.warehouse)
-    _, first_symbol = held[0] if held else ("", "BTCUSDT")
+        held, schema = list(select_instruments(bench.warehouse, (), None).values()), _schema(bench.warehouse)
+    first_symbol = held[0].symbol if held else "BTCUSDT"
     examples = [path.read_text(encoding="utf-8") for path in sorted(_EXAMPLES.glob("*.sql"))]
     return bench.page(
         "sql.html",
         schema=schema,
         examples={_title(sql): sql.replace("'BTCUSDT'", quote(first_symbol)) for sql in examples},
-        instruments={json.dumps([exchange, symbol]): f"{symbol}, {exchange}" for exchange, symbol in held},
+        instruments={json.dumps([each.exchange, each.symbol]): f"{each.symbol}, {each.exchange}" for each in held},
     )
 
 
@@ -58,15 +55,11 @@ def query(bench: Bench, form: Posted) -> Reply:
 
 @router.post("/download")
 def download(bench: Bench, form: Posted) -> FileResponse:
-    # Through a file, so that a slow download does not keep the warehouse locked.
-    path = Path(mkdtemp()) / "query.csv"
-    try:
+    def write(path: Path) -> None:
         with bench.queries.run(form["sql"], form["query_id"]) as result:
             write_csv(path, result.columns, plain_rows(result))
-    except BaseException:
-        shutil.rmtree(path.parent)
-        raise
-    return FileResponse(path, filename=path.name, background=BackgroundTask(shutil.rmtree, path.parent))
+
+    return attachment("query.csv", write)
 
 
 @router.post("/cancel")

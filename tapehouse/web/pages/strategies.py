@@ -12,7 +12,8 @@ from fastapi.responses import HTMLResponse
 
 from tapehouse.backtest.config import RunConfig, StrategyConfig, validated
 from tapehouse.core.errors import InputError, did_you_mean
-from tapehouse.web import holdings
+from tapehouse.warehouse.exchanges.registry import EXCHANGE_NAMES
+from tapehouse.warehouse.status import select_instruments
 from tapehouse.web.inputs import parameter_inputs, strategy_entry
 from tapehouse.web.workbench import Bench, Fields, Posted, Reply, Workbench
 
@@ -94,7 +95,7 @@ def delete(bench: Bench, form: Posted) -> Reply:
 
 
 def _form(bench: Workbench, entry: StrategyConfig, folder: str, name: str) -> HTMLResponse:
-    held = holdings.instruments(bench.warehouse)
+    held = select_instruments(bench.warehouse, (), None).values()
     return bench.page(
         "strategy.html",
         name=name,
@@ -103,8 +104,8 @@ def _form(bench: Workbench, entry: StrategyConfig, folder: str, name: str) -> HT
         parameters=parameter_inputs(bench.library.parameters(entry.strategy)),
         folder=folder,
         folders=bench.library.folders(),
-        exchanges=sorted({exchange for exchange, _ in held}),
-        held_symbols=sorted({symbol for _, symbol in held}),
+        exchanges=sorted({*EXCHANGE_NAMES, *(instrument.exchange for instrument in held)}),
+        held_symbols=sorted({instrument.symbol for instrument in held}),
     )
 
 
