@@ -9,7 +9,7 @@ from pydantic import Field
 from tapehouse.trading.orderflow_settings import FrozenSettings
 
 
-class ExitPlan(FrozenSettings):
+class ExitRules(FrozenSettings):
     hard_stop: float | None = Field(default=None, gt=0, description="A stop, in percent from the entry.")
     trailing_take: float | None = Field(
         default=None, gt=0, description="Leave at a close that is in profit and this many percent under the peak."
@@ -21,9 +21,6 @@ class ExitPlan(FrozenSettings):
         default=None, gt=0, description="Leave when the peak is this many minutes old."
     )
     stale_minutes: int | None = Field(default=None, gt=0, description="Leave this many minutes after the entry's own.")
-    zone_entry: Literal["first", "candle"] = Field(
-        default="first", description="Enter a zone at the first price inside it, or at a price made up from the candle."
-    )
 
     def exit_terms(self) -> dict[str, float]:
         """By the names of an order's options."""
@@ -35,3 +32,9 @@ class ExitPlan(FrozenSettings):
             "life_minutes": self.stale_minutes,
         }
         return {name: value for name, value in terms.items() if value is not None}
+
+
+class ExitPlan(ExitRules):
+    zone_entry: Literal["first", "candle"] = Field(
+        default="first", description="Enter a zone at the first price inside it, or at a price made up from the candle."
+    )

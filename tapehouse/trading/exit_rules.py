@@ -7,6 +7,8 @@ from tapehouse.core.ledger import ExitReason
 from tapehouse.core.structs import Struct
 
 STAY = -1
+# A move of exactly a threshold reaches it, however the floats round.
+_NOISE_PCT = 1e-10
 
 
 class Exits(Struct):
@@ -33,10 +35,10 @@ def is_timed(exits: Exits) -> bool:
 @subroutine
 def exit_at_close(exits: Exits, peak_pct: float, return_pct: float, minutes_held: int, minutes_since_peak: int) -> int:
     """The ExitReason that applies, or STAY. The entry's own minute is minute 0."""
-    if exits.trailing_take_pct > 0 and return_pct >= 0 and peak_pct - return_pct >= exits.trailing_take_pct:
+    if 0 < exits.trailing_take_pct <= peak_pct - return_pct + _NOISE_PCT and return_pct >= -_NOISE_PCT:
         return ExitReason.TRAILING_TAKE.value
-    if 0 < exits.stale_minutes <= minutes_since_peak and peak_pct >= exits.stale_profit_pct:
+    if 0 < exits.stale_minutes <= minutes_since_peak and peak_pct + _NOISE_PCT >= exits.stale_profit_pct:
         return ExitReason.PEAK_STALENESS.value
     if 0 < exits.life_minutes <= minutes_held:
         return ExitReason.LIFE_CAP.value
-    return STAY
+    return ExitReason.TIME.value if 0 < exits.max_minutes <= minutes_held + 1 else STAY

@@ -9,6 +9,7 @@ from tapehouse.backtest.exchange.limits import equity_floor
 from tapehouse.backtest.exchange.minutes import has_bar, load_bar
 from tapehouse.backtest.exchange.positions import is_exposed, value_account
 from tapehouse.backtest.exchange.state import Exchange, Market, request_rows
+from tapehouse.backtest.exchange.timed_exits import minutes_before_exit, raise_peaks
 from tapehouse.backtest.exchange.valuation import record_minutes
 from tapehouse.core.jit import subroutine
 from tapehouse.core.structs import floats, ints
@@ -19,6 +20,8 @@ from tapehouse.core.times import MINUTE_MS
 _HEADROOM_SHARE = 1 / 6
 _WIDEST_BAND = 0.25
 _SCAN_MINUTES = 16
+# Timed exits cost more to look for, and another market may cut the run short.
+_TIMED_LOOK_MINUTES = 120
 
 
 @subroutine
@@ -43,7 +46,7 @@ def safe_band(x: Exchange) -> float:
     for index in range(x.market_count):
         market = x.markets[index]
         if is_exposed(market):
-            if x.rules.cut_share or market.has_timed_exits:
+            if x.rules.cut_share:
                 return 0.0
             margin += maintenance(market, market.price)
     headroom = x.equity - max(equity_floor(x), -np.inf if x.rules.overlaps else margin)
@@ -68,7 +71,8 @@ def _quiet_bars(x: Exchange, market: Market, count: int, band: float) -> int:
             count = _count_between(floats(series.mark_low)[row:], floats(series.mark_high)[row:], count, floor, ceiling)
     elif not market.first_order:
         return count
-    return _count_between(floats(series.low)[row:], floats(series.high)[row:], count, below, above)
+    count = _count_between(floats(series.low)[row:], floats(series.high)[row:], count, below, above)
+    return minutes_before_exit(x, market, min(count, _TIMED_LOOK_MINUTES)) if market.has_timed_exits else count
 
 
 @subroutine
@@ -100,6 +104,8 @@ def coast(x: Exchange, count: int) -> None:
             if is_exposed(market):
                 _add_to_block(x, market, block, is_present)
             if is_present:
+                if market.has_timed_exits:
+                    raise_peaks(x, market, block)
                 market.row += block
                 market.price = market.valued_at = floats(market.series.close)[market.row - 1]
             if block == count:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
+from tapehouse.backtest.exchange.brackets import find_exit
 from tapehouse.backtest.exchange.contracts import to_step, unit_value
 from tapehouse.backtest.exchange.execution import closing_order, take
 from tapehouse.backtest.exchange.limits import end_leg, end_run, enforce_limits
-from tapehouse.backtest.exchange.matching import match, next_level
 from tapehouse.backtest.exchange.orders import refresh_orders
-from tapehouse.backtest.exchange.positions import move_price, note_excursions, pay_funding, value_account
+from tapehouse.backtest.exchange.positions import find_position, move_price, pay_funding, stretch, value_account
 from tapehouse.backtest.exchange.requests import dispatch
-from tapehouse.backtest.exchange.state import NEVER, Exchange, Kind, Market
+from tapehouse.backtest.exchange.state import NEVER, Exchange, Kind, Market, Order
+from tapehouse.backtest.exchange.timed_exits import judge_timed_exits
 from tapehouse.backtest.exchange.valuation import record_minutes
 from tapehouse.core.jit import subroutine
 from tapehouse.core.ledger import ExitReason, PriceSource
 from tapehouse.core.structs import floats, ints
 from tapehouse.core.times import MINUTE_MS
-from tapehouse.trading.exit_rules import STAY, exit_at_close
 
 
 @subroutine
@@ -96,7 +96,7 @@ def close_minute(x: Exchange) -> None:
         enforce_limits(x)
     for index in range(x.market_count):
         if x.markets[index].has_timed_exits and x.markets[index].minute.has_trades:
-            _judge_timed_exits(x, x.markets[index])
+            judge_timed_exits(x, x.markets[index])
     value_account(x, True)
     if x.equity <= 0 and not x.has_ended and not x.rules.overlaps:
         end_run(x, ExitReason.BANKRUPT)
@@ -114,54 +114,26 @@ def _enter_zones_by_candle(x: Exchange, market: Market) -> None:
     x.fill_ms = x.minute_ms
     while slot:
         order = x.orders[slot]
-        slot = order.next
-        if (
-            order.kind == Kind.ZONE
-            and order.has_arrived
-            and order.zone_low <= minute.high
-            and minute.low <= order.zone_high
-        ):
-            note_excursions(x, market)
+        is_waiting = order.is_open and order.has_arrived and order.kind == Kind.ZONE
+        if is_waiting and order.zone_low <= minute.high and minute.low <= order.zone_high:
             is_at_close = order.zone_low <= minute.close <= order.zone_high
             middle = min(max((order.zone_low + order.zone_high) / 2, minute.low), minute.high)
-            market.price = market.low_since = market.high_since = minute.close if is_at_close else middle
-            worst = market.price if is_at_close else minute.low if order.side > 0 else minute.high
-            heading = -order.side
-            take(x, market, order, market.price, x.rules.slippage)
-            refresh_orders(x, market)
-            while market.price != worst:
-                move_price(market, next_level(x, market, worst, heading))
-                match(x, market, 0)
-            move_price(market, minute.close)
-            slot = market.first_order
+            take(x, market, order, minute.close if is_at_close else middle, x.rules.slippage)
+            if order.opened and not is_at_close:
+                _meet_worst_price(x, market, order)
+        slot = order.next
+    refresh_orders(x, market)
 
 
 @subroutine
-def _judge_timed_exits(x: Exchange, market: Market) -> None:
-    note_excursions(x, market)
-    slot, has_sent = market.first_position, False
-    while slot:
-        position = x.positions[slot]
-        trade, following = position.trade, position.next
-        if trade.best_price != position.peak_price:
-            position.peak_price, position.peak_minute_ms = trade.best_price, x.minute_ms
-        pct_a_unit = 100 * position.side / unit_value(market, position.entry_value)
-        reason = exit_at_close(
-            position.exits,
-            pct_a_unit * position.peak_price - 100 * position.side,
-            pct_a_unit * market.price - 100 * position.side,
-            x.minute_ms // MINUTE_MS - trade.entry_ms // MINUTE_MS,
-            (x.minute_ms - position.peak_minute_ms) // MINUTE_MS,
-        )
-        if reason != STAY:
-            take(x, market, closing_order(x, market, slot, reason), market.price, x.rules.slippage)
-            has_sent = True
-        elif 0 < position.exits.max_minutes * MINUTE_MS <= x.now_ms - trade.entry_ms // MINUTE_MS * MINUTE_MS:
-            position.exits.max_minutes, has_sent = 0.0, True
-            closing_order(x, market, slot, ExitReason.TIME).arrives_ms += market.latency_ms
-        slot = following
-    if has_sent:
-        dispatch(x, market)
+def _meet_worst_price(x: Exchange, market: Market, entry: Order) -> None:
+    """For this entry alone: the market's other orders have been through the bar already."""
+    worst = market.minute.low if entry.side > 0 else market.minute.high
+    stop = find_exit(x, market, entry.id, ExitReason.SL)
+    if stop.is_open and stop.side * (worst - stop.stop_price) >= 0:
+        take(x, market, stop, stop.stop_price, x.rules.slippage)
+    else:
+        stretch(x.positions[entry.position or find_position(x, market, entry.leg, entry.side)], worst)
 
 
 @subroutine

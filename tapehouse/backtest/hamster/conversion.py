@@ -189,7 +189,7 @@ def _run(tester: Document, entries: list[dict[str, Any] | None], conversion: Con
 
 def _mined(tester: Document, entries: list[dict[str, Any] | None], conversion: Conversion) -> Iterator[tuple[str, Any]]:
     """The `[sweep.vary]` table."""
-    for axis in _take(tester, "parameter_mining", lambda axes: [dict(axis) for axis in axes], []):
+    for axis in _take(tester, "parameter_mining", lambda axes: list(map(dict, axes)), []):
         name = str(axis.get("name")).strip()
         label = f"parameter_mining {name}"
         if (target := _mined_target(name, entries)) is None:

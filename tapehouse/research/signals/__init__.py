@@ -1,0 +1,1 @@
+"""Replays trade calls that were made elsewhere, and fits their exits."""
