@@ -53,7 +53,9 @@ def main(scale: float) -> None:
 
         def run(command: str, *options: str) -> Usage:
             common = ("--set", "merge_minutes=0", "--set", "funding_rate=0.0001", "--json")
-            return run_tapehouse("--db", folder / "signals.duckdb", "signals", command, folder / "calls.csv", *common, *options)
+            return run_tapehouse(
+                "--db", folder / "signals.duckdb", "signals", command, folder / "calls.csv", *common, *options
+            )
 
         run("backtest")  # compiles
         report("signals backtest, 10,000 signals", run("backtest").seconds, "s")

@@ -31,7 +31,9 @@ def random_calls(bars, count, seed, zoned=0.0, **others):
     calls = []
     for minute in np.sort(rng.uniform(0, len(bars["close"]) - 1, count)):
         zone = bars["close"][int(minute)] * (1 + rng.normal(0, 0.004, 2))
-        calls.append(call(minute, rng.choice(["long", "short"]), zone if rng.random() < zoned else (None, None), **others))
+        calls.append(
+            call(minute, rng.choice(["long", "short"]), zone if rng.random() < zoned else (None, None), **others)
+        )
     return calls
 
 

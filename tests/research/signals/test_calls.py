@@ -12,7 +12,14 @@ CALLS = [
     Call(NOON_MS + 90_000, "ETHUSDT", -1, "beta", ("b",)),
 ]
 ITEMS = [
-    {"id": "b", "channel": "beta", "symbol": "ETHUSDT", "direction": "short", "ts": NOON_MS + 90_000, "raw": {"a": [1]}},
+    {
+        "id": "b",
+        "channel": "beta",
+        "symbol": "ETHUSDT",
+        "direction": "short",
+        "ts": NOON_MS + 90_000,
+        "raw": {"a": [1]},
+    },
     {"id": "a", "channel": "alpha", "symbol": "BTCUSDT", "direction": "long", "ts": NOON_MS}
     | {"entryFromPrice": 42100.25, "entryToPrice": 42000.5, "raw": 3},
 ]

@@ -56,7 +56,9 @@ def test_the_grids_returns_are_those_of_a_backtest_of_each_set(seed, zone_entry)
 
 
 def test_the_most_careful_set_within_a_standard_error_wins():
-    scores = np.array([[1, 2.4, 2.3, 2.2], [5, 2.4, 2.3, 2.2], [3, 2.4, 2.3, 1.0]])  # the best: 3, with an error of 1.155
+    scores = np.array(
+        [[1, 2.4, 2.3, 2.2], [5, 2.4, 2.3, 2.2], [3, 2.4, 2.3, 1.0]]
+    )  # the best: 3, with an error of 1.155
     assert pick(scores, np.array([9, 5, 5, 0])) == 1
     assert pick(scores, np.array([9, 5, 4, 0])) == 2
 
@@ -81,7 +83,9 @@ def planted(seed, drift, symbol="X", minutes=30, **others):
     drifts = np.zeros(36_000)
     for start, side in zip(starts, sides, strict=True):
         drifts[start : start + minutes] = side * drift
-    calls = [call(start, str(side), symbol=symbol, **others) for start, side in zip(starts.tolist(), sides, strict=True)]
+    calls = [
+        call(start, str(side), symbol=symbol, **others) for start, side in zip(starts.tolist(), sides, strict=True)
+    ]
     return walk(36_000, seed, 0.001, drifts), calls
 
 
@@ -101,7 +105,11 @@ def fitted():
     bad, bad_calls = planted(2, -0.0004, "BAD", 60, channel="b")
     candles = {"GOOD": good, "BAD": bad, "RARE": walk(36_000, 3), "NEW": walk(36_000, 4)}
     calls = good_calls + bad_calls + [call(minute, symbol="RARE") for minute in (9000, 19_000, 29_000)]
-    return candles, calls, SignalTester(candles=candles, taker_fee=0.0002).fit(calls, SMALL | {"squeeze_policy": ["none"]})
+    return (
+        candles,
+        calls,
+        SignalTester(candles=candles, taker_fee=0.0002).fit(calls, SMALL | {"squeeze_policy": ["none"]}),
+    )
 
 
 def test_groups_get_their_own_exits_and_small_ones_fall_back(fitted):
@@ -130,16 +138,28 @@ def test_statistics_are_of_net_returns(fitted):
     rows = [row for row in plan.history if row["symbol"] == "GOOD"]
     pnl, figures = [row["net_pnl"] for row in rows], plan.statistics.by_symbol["GOOD"]
     cuts = statistics.quantiles(pnl, n=100, method="inclusive")
-    expected = {"n": 149, "mean": statistics.mean(pnl), "median": cuts[49], "p5": cuts[4], "p95": cuts[94], "p99": cuts[98]}
+    expected = {
+        "n": 149,
+        "mean": statistics.mean(pnl),
+        "median": cuts[49],
+        "p5": cuts[4],
+        "p95": cuts[94],
+        "p99": cuts[98],
+    }
     assert figures.pnl.model_dump() == approx(expected)
-    assert figures.risk_reward.mean == approx(statistics.mean(row["net_pnl"] / row["exit"]["hard_stop"] * 100 for row in rows))
+    assert figures.risk_reward.mean == approx(
+        statistics.mean(row["net_pnl"] / row["exit"]["hard_stop"] * 100 for row in rows)
+    )
 
 
 def test_a_call_can_tighten_the_plans_policy_but_not_loosen_it(fitted):
     candles, _, plan = fitted
     calls = [call(500 + at, symbol=symbol) for at, symbol in enumerate(["GOOD", "BAD", "NEW"])]
     strict = plan.model_copy(update={"policy": plan.policy.model_copy(update={"min_risk_reward": 0.1})})
-    for tester in (SignalTester(candles=candles, plan=plan, min_risk_reward=0.1), SignalTester(candles=candles, plan=strict, min_risk_reward=-9)):
+    for tester in (
+        SignalTester(candles=candles, plan=plan, min_risk_reward=0.1),
+        SignalTester(candles=candles, plan=strict, min_risk_reward=-9),
+    ):
         assert [one.dropped for one in tester.plan(calls)] == [None, "low_risk_reward", "no_statistics"]
 
 

@@ -15,7 +15,9 @@ from tests.strategies.candles import START_MS, candles
 BY_CANDLE = {"zone_entry": "candle", "stop_fill": "trigger"}
 
 
-def replay_by_candles(bars, item, hard_stop, trailing_take, staleness_since_profit, staleness_since_minutes, stale_minutes):
+def replay_by_candles(
+    bars, item, hard_stop, trailing_take, staleness_since_profit, staleness_since_minutes, stale_minutes
+):
     """The published rules, written out candle by candle: (reason, entry price, pnl, minutes held, truncated, peak)."""
     rows = list(zip(*(bars[name].tolist() for name in ("open", "high", "low", "close")), strict=True))
     side, start = 1 if item["direction"] == "long" else -1, math.ceil((item["ts"] - START_MS) / 60_000)
