@@ -85,6 +85,17 @@ def callback(count):
     return _cross(CalledCross, count)
 
 
+def sweep(count):
+    bars = w.load_bars(count)
+
+    def job():
+        engine = tapehouse.BacktestEngine(bars=bars, **ACCOUNT)
+        trials = list(tapehouse.sweep(engine, VectorisedCross, vary={"fast": w.SWEEP_FAST, "slow": w.SWEEP_SLOW}))
+        return w.Result(*(sum(trial.metrics[name] for trial in trials) for name in ("total_trades", "net_pnl")))
+
+    return job
+
+
 def requote(count):
     return _quote(Requote, bars=w.load_bars(count))
 
@@ -98,6 +109,6 @@ def ingest(_):
         with tempfile.TemporaryDirectory(dir=w.HOME) as folder:
             warehouse = tapehouse.Warehouse(Path(folder) / "ticks.duckdb")
             report = warehouse.import_files(w.TRADES_FILE, exchange="binance-um")
-            return w.ingested(report.rows, warehouse.path)
+            return w.ingested(sum(landed.rows for landed in report.landed), warehouse.path)
 
     return job

@@ -7,6 +7,10 @@ if TYPE_CHECKING:
     from tapehouse.backtest.engine import BacktestEngine as BacktestEngine
     from tapehouse.core.errors import TapehouseError as TapehouseError
     from tapehouse.core.market import Bars as Bars
+    from tapehouse.research.api import stress as stress
+    from tapehouse.research.api import sweep as sweep
+    from tapehouse.research.api import walk_forward as walk_forward
+    from tapehouse.research.experiment import load_sweep as load_sweep
     from tapehouse.trading import indicators as indicators
     from tapehouse.trading.orderflow_settings import Regime as Regime
     from tapehouse.trading.orders import OrderManager as OrderManager
@@ -28,6 +32,10 @@ _HOMES = {
     "Strategy": "trading.strategy",
     "TapehouseError": "core.errors",
     "Warehouse": "warehouse.warehouse",
+    "load_sweep": "research.experiment",
+    "stress": "research.api",
+    "sweep": "research.api",
+    "walk_forward": "research.api",
 }
 
 

@@ -49,11 +49,12 @@ class _Frame:
             raise InputError(
                 f"{self._kind}= needs a datetime index, or a column named one of {', '.join(_TIME_NAMES)}."
             )
-        values = np.asarray(getattr(times, "values", times))  # pandas gives zoned times in UTC this way
+        is_zoned = getattr(getattr(times, "dtype", None), "tz", None) is not None
+        values = np.asarray(times, "M8[ms]" if is_zoned else None)
         if values.dtype.kind in "OU":
             import pandas as pd
 
-            values = pd.to_datetime(values, utc=True, format="ISO8601").values
+            values = pd.to_datetime(values, utc=True, format="ISO8601").tz_localize(None).to_numpy()
         if values.dtype.kind == "M":
             return column(values.astype("M8[ms]").view(np.int64), np.int64)
         if len(values) and not name.endswith("_ms"):

@@ -13,14 +13,14 @@ from tapehouse.core.errors import InputError
 from tapehouse.core.market import Ints
 from tapehouse.trading.signals import FEATURE_PREFIX
 
-NO_TAG = -1
+NO_TAG = 0
 
 
 class OwnFeatures:
     def __init__(self) -> None:
         self._first_tags: list[int] = []
         self._tables: list[Mapping[str, Sequence[Any] | NDArray[Any]]] = []
-        self._next_tag = 0
+        self._next_tag = NO_TAG + 1
 
     def add_table(self, columns: Mapping[str, Sequence[Any] | NDArray[Any]], rows: int) -> int:
         """The tag of the first row."""

@@ -10,7 +10,7 @@ import sys
 import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
@@ -62,38 +62,38 @@ class Program:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "python"}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    @property
+    @cached_property
     def is_called(self) -> bool:
         """Whether Python is called during the run, and so holds the GIL."""
         return self.python is not None and any(map(self.python.overrides, CALLBACKS))
 
-    @property
-    def parameters(self) -> dict[str, Any]:
+    @cached_property
+    def parameters(self) -> Mapping[str, Any]:
         """Each parameter's default."""
         if self.python is None:
-            return dict(self.sql.parameters) if self.sql else {}
+            return self.sql.parameters if self.sql else {}
         return {name: getattr(self.code, name, default) for name, default in self.python.parameters().items()}
+
+    @cached_property
+    def _annotations(self) -> dict[str, Any]:
+        with suppress(NameError):  # an annotation that names something local to a function
+            return get_type_hints(self.python, include_extras=True) if self.python else {}
+        return {}
 
     def typed_params(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """All the parameters, with those that are given converted to their declared types."""
-        params, kinds = self.parameters, _annotations(self.python) if self.python and given else {}
+        params = dict(self.parameters)
         for name, value in given.items():
             if name not in params:
                 raise InputError(f"{self.name} has no parameter {name!r}. {did_you_mean(name, params)}")
             try:
-                params[name] = _convert(from_text(value), kinds.get(name), params[name])
+                params[name] = _convert(from_text(value), self._annotations.get(name), params[name])
             except ValidationError as error:
                 problem = error.errors()[0]["msg"]
                 raise InputError(f"{self.name}'s {name} cannot be {value!r}: {problem.lower()}.") from None
         return params
-
-
-def _annotations(python: type[Strategy]) -> dict[str, Any]:
-    with suppress(NameError):  # an annotation that names something local to a function
-        return get_type_hints(python, include_extras=True)
-    return {}
 
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)

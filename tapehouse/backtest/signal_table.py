@@ -8,7 +8,6 @@ import numpy as np
 
 from tapehouse.backtest.exchange.state import REQUEST, Action
 from tapehouse.backtest.order_manager import Link, MockOrderManager
-from tapehouse.backtest.own_features import NO_TAG
 from tapehouse.core.errors import StrategyError
 from tapehouse.core.ledger import Records
 from tapehouse.core.market import Bools, Ints
@@ -22,7 +21,7 @@ _MAY_BE_ZERO = ("weight", "stale_profit_pct")
 def to_requests(signals: Signals, decision_ms: Ints, leg: int, link: Link) -> Records:
     """`decision_ms` has one time a signal."""
     requests = np.zeros(len(signals), REQUEST)
-    requests["action"], requests["leg"], requests["tag"] = Action.SIGNAL, leg, NO_TAG
+    requests["action"], requests["leg"] = Action.SIGNAL, leg
     requests["time_ms"], requests["side"] = decision_ms, signals.side
     for name, value in link.exit_plan.items():
         requests["exits"][name] = value

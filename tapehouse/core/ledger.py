@@ -52,7 +52,7 @@ class PriceSource(IntEnum):
 TRADE = record_dtype(
     leg=int,
     side=int,  # +1 long, -1 short
-    tag=int,  # the entry's row in the run's own features, or -1
+    tag=int,  # the entry's row in the run's own features, or 0
     decision_ms=int,
     entry_ms=int,
     exit_ms=int,

@@ -67,7 +67,8 @@ class Desk:
     """Of the strategy's own timeframe."""
 
     def _sit(self, seat: Seat, orders: OrderManager, instrument: Instrument) -> None:
-        self._seat, self.orders, self.instrument = seat, orders, instrument
+        self._seat, self.instrument = seat, instrument
+        self.orders = self._orders = orders  # a strategy may well keep a list of its own in `orders`
         self.bars = ClosedBars(seat.cursor(seat.timeframe_ms))
 
     @property
@@ -90,7 +91,7 @@ class Desk:
 
     @property
     def position(self) -> Position:
-        return self.orders.position
+        return self._orders.position
 
     @property
     def may_open(self) -> bool:
@@ -99,7 +100,7 @@ class Desk:
 
     @property
     def equity(self) -> float:
-        return self.orders.equity
+        return self._orders.equity
 
     @property
     def orderflow(self) -> Orderflow:
@@ -136,18 +137,18 @@ class Desk:
 
     def buy(self, quantity: float | None = None, **options: Unpack[OrderOptions]) -> Order:
         """Buy `quantity` of base coin. Without one, close any short and buy the run's `size_pct` of equity."""
-        return self.orders.place(1, checked_terms(quantity, options))
+        return self._orders.place(1, checked_terms(quantity, options))
 
     def sell(self, quantity: float | None = None, **options: Unpack[OrderOptions]) -> Order:
-        return self.orders.place(-1, checked_terms(quantity, options))
+        return self._orders.place(-1, checked_terms(quantity, options))
 
     def go_long(self, quantity: float | None = None, **options: Unpack[EntryOptions]) -> Order:
         """Hold a long of `quantity`, as a `long` row of a SQL strategy does."""
-        return self.orders.place(1, checked_terms(quantity, options), is_signal=True)
+        return self._orders.place(1, checked_terms(quantity, options), is_signal=True)
 
     def go_short(self, quantity: float | None = None, **options: Unpack[EntryOptions]) -> Order:
-        return self.orders.place(-1, checked_terms(quantity, options), is_signal=True)
+        return self._orders.place(-1, checked_terms(quantity, options), is_signal=True)
 
     def close_position(self, *, limit_price: float | None = None) -> Order:
         """Cancel unfilled entries and close all that is held, as a `flat` row does."""
-        return self.orders.place(0, checked_terms(None, {"limit_price": limit_price}), is_signal=True)
+        return self._orders.place(0, checked_terms(None, {"limit_price": limit_price}), is_signal=True)

@@ -35,11 +35,15 @@ class Strategy(Listener):
     _notes: list[str]
 
     def __init__(self, **params: Any) -> None:
-        known = type(self).parameters()
+        known = type(self).parameters() if params else {}
         for name, value in params.items():
             if name not in known:
                 raise InputError(f"{type(self).__name__} has no parameter {name!r}. {did_you_mean(name, known)}")
             setattr(self, name, value)
+
+    def __init_subclass__(cls) -> None:
+        for name in vars(cls).keys() & inspect.get_annotations(Desk).keys():
+            raise InputError(f"{cls.__name__} cannot have its own {name!r}: a run sets self.{name}. Rename it.")
 
     @classmethod
     def parameters(cls) -> dict[str, Any]:

@@ -14,7 +14,6 @@ from tapehouse.backtest.account import Terms
 from tapehouse.backtest.exchange import state
 from tapehouse.backtest.exchange.loop import run
 from tapehouse.backtest.exchange.state import NEVER, TICKET, Action, Exchange, MarketFill, Stop, Ticket
-from tapehouse.backtest.own_features import NO_TAG
 from tapehouse.backtest.settings import Settings
 from tapehouse.backtest.tape_reader import TapeReader
 from tapehouse.core.errors import InputError
@@ -60,8 +59,6 @@ class SimulatedExchange:
         self.state = x = view_as(Exchange, mmap.mmap(-1, dtype_of(Exchange).itemsize))
         self.address = address_of(x)
         self._arrays: dict[int, Records] = {}
-        for request in (x.blank_request, *x.queue):
-            request.tag = NO_TAG
         self.tickets: Sequence[Ticket] = ()
         x.balance = x.wallet = x.equity = balance
         x.now_ms = x.minute_ms = x.fill_ms = span.start_ms

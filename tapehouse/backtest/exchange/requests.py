@@ -51,7 +51,7 @@ def handle(x: Exchange, request: Request) -> None:
         _modify(x, market, request)
     elif action == Action.SET_EXITS:
         _set_exits(x, market, request)
-    elif leg.has_ended or x.now_ms <= leg.start_ms or market.price == 0:
+    elif leg.has_ended or x.now_ms < leg.start_ms or market.price == 0:
         outcome = Outcome.OUTSIDE_WINDOW.value
     elif x.order_pool.open + x.position_pool.open >= MAX_OPEN:
         outcome = Outcome.TOO_MANY_ORDERS.value
