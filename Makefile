@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint install wheel
+.PHONY: demo test lint install constraints
 
 demo: .venv/installed
 	$(BIN)/tapehouse demo
@@ -18,8 +18,9 @@ lint: .venv/installed-dev
 
 install: .venv/installed
 
-wheel: .venv/installed-dev
-	$(BIN)/uv build --quiet --wheel --out-dir dist
+constraints: .venv/installed-dev
+	$(BIN)/uv pip compile --quiet --extra dev --universal --python-version 3.11 --no-header --no-annotate \
+		--upgrade --output-file constraints.txt pyproject.toml
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
