@@ -62,7 +62,7 @@ def stop_on_signal() -> Iterator[threading.Event]:
 @feed_options
 @json_option
 @click.pass_obj
-def record(db: Path, exchange: str, symbols: tuple[str, ...], as_json: bool, **feed: Any) -> None:
+def record(db: Path, /, exchange: str, symbols: tuple[str, ...], as_json: bool, **feed: Any) -> None:
     """Land live trades and depth from binance-spot, binance-um or binance-cm.
 
     It connects again when the connection is lost, and marks the gap. The warehouse stays free for other commands.

@@ -177,7 +177,8 @@ def _parse_days(cells: pa.Array, date_order: DateOrder | None) -> Ints:
             problem = "is not a time. Write it as 2024-03-05 14:30:00, with Z or an offset such as +03:00 if any."
             raise CellError(int(np.argmax(codes == code)), problem) from None
         days.append(day)
-    return np.array(days, "datetime64[us]").take(codes).astype(np.int64)
+    days_us: Ints = np.array(days, "datetime64[us]").astype(np.int64)[codes]
+    return days_us
 
 
 def _find_date_order(dates: dict[int, re.Match[str]], codes: Ints) -> DateOrder:

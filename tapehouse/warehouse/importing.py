@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tapehouse.core.errors import DataError, InputError, TapehouseError, did_you_mean
 from tapehouse.core.terminal import Progress, no_progress
+from tapehouse.core.times import MINUTE_MS
 from tapehouse.warehouse.batching import land_each
 from tapehouse.warehouse.datasets import Landed, Parcel, Refused
 from tapehouse.warehouse.exchanges.recognition import CHECKSUM_SUFFIX, archive_parcels
 from tapehouse.warehouse.formats.detection import book_reader, read_file
 from tapehouse.warehouse.formats.source import Hints, Source
+from tapehouse.warehouse.spans import Span
 from tapehouse.warehouse.warehouse import Warehouse
 
 if TYPE_CHECKING:
@@ -60,7 +64,8 @@ def import_files(warehouse: Warehouse, paths: Paths, **hints: Any) -> ImportRepo
 def land_files(warehouse: Warehouse, paths: Paths, hints: Hints, progress: Progress = no_progress) -> ImportReport:
     """As `import_files`, but refused files are only listed in the report."""
     sources = [Source(path, hints, warehouse) for path in find_files(paths)]
-    report, slow_sources = ImportReport(), []
+    report = ImportReport()
+    slow_sources: list[Source] = []
 
     def quick_parcels() -> Iterator[Parcel]:
         """These are read while the warehouse is held, which spares a connection for each of many small files."""
@@ -88,6 +93,7 @@ def land_files(warehouse: Warehouse, paths: Paths, hints: Hints, progress: Progr
         except (TapehouseError, OSError) as error:
             report.refused.append(Refused(source.name, str(error)))
     progress(len(sources), len(sources), "")
+    _warn_of_overlaps(report.landed)
     return report
 
 
@@ -120,6 +126,21 @@ def _record(report: ImportReport, results: Iterable[Landed | Refused]) -> None:
             report.landed.append(result)
         else:
             report.refused.append(result)
+
+
+def _warn_of_overlaps(landed: list[Landed]) -> None:
+    """Two files that say different things, such as two exchanges' rates, may have landed under one name."""
+    series: dict[str, list[tuple[Span, str]]] = defaultdict(list)
+    for each in landed:
+        series[f"{each.exchange} {each.symbol} {each.dataset}"] += ((span, each.source) for span in each.spans)
+    for name, ranges in series.items():
+        for (span, source), (later, other) in pairwise(sorted(ranges)):
+            shared = span.clipped(later)
+            if shared.end_ms - shared.start_ms > MINUTE_MS:  # recordings that follow each other share one
+                log.warning(
+                    f"{source} and {other} both hold {name} of {shared.describe_days()}: one replaced the other."
+                )
+                break
 
 
 def _land_book(warehouse: Warehouse, recording: Recording) -> list[Landed]:

@@ -133,7 +133,8 @@ class UserTable:
         words, codes = [word.lower() for word in encoded.dictionary.to_pylist()], encoded.indices.to_numpy()
         unknown = [code for code, word in enumerate(words) if word not in meanings]
         self.refuse_first(np.isin(codes, unknown), name, f"is not one of {', '.join(filter(None, meanings))}.")
-        return np.array([meanings[word] for word in words], np.int64).take(codes)
+        meant: Ints = np.array([meanings[word] for word in words], np.int64)[codes]
+        return meant
 
     def numbers(self, name: str, *, may_be_empty: bool = False) -> Floats:
         """Finite numbers, with NaN for empty cells where those are allowed. `5%` reads as 5."""
@@ -294,8 +295,8 @@ def _find_layout(text: str, source: str, spellings: Spellings, headerless: Heade
 
 
 def _parse_text(text: str, layout: _Layout, source: str, spellings: Spellings) -> UserTable:
-    body, has_quotes = text[layout.offset :], '"' in text
-    if has_quotes:
+    body = text[layout.offset :]
+    if (has_quotes := '"' in body) and ' "' in body:
         body = re.sub(f'(?<={re.escape(layout.separator)}) +"', '"', body)
     rows, overfull = _split_rows(body.encode() + b"\n", layout)
     lines = layout.lines_before + 1 + np.arange(len(rows))

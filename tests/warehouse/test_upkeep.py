@@ -98,6 +98,16 @@ def test_deleting_needs_consent_and_takes_only_what_is_named(cli, warehouse):
     assert "No funding of AUSDT" in cli("delete", "data", "AUSDT", "--dataset", "funding", "--yes", status=2).stderr
 
 
+def test_a_run_is_deleted_with_its_rows(cli, warehouse, tmp_path):
+    strategy = tmp_path / "hold.sql"
+    strategy.write_text("SELECT time, 'long' AS side FROM bars")
+    kept, _ = (
+        json.loads(cli("backtest", strategy, "--symbol", "BUSDT", "--offline", "--json").stdout) for _ in range(2)
+    )
+    cli("delete", "runs", "last", "--yes")
+    assert rows(warehouse, "SELECT run_id FROM runs UNION SELECT run_id FROM fills") == [(kept["run_id"],)]
+
+
 def test_a_symbol_of_two_exchanges_is_not_deleted_from_both(cli, warehouse, archives):
     warehouse.import_files(archives, exchange="other")
     assert "Choose one with --exchange" in cli("delete", "data", "AUSDT", "--yes", status=2).stderr

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
@@ -93,7 +92,7 @@ class RecordedTrades:
         for span in merge([*subtract(Span(start_ms, end_ms), held), *seams]):
             rows = [self._held(warehouse, seam, trades) for seam in seams if seam.overlaps(span)]
             new = take(trades, (time_ms >= span.start_ms) & (time_ms < span.end_ms))
-            read = partial(list, [*rows, new])
+            read = [*rows, new].copy
             parcel = Parcel(recording.instrument, "trades", recording.source, read, span, recording.in_contracts)
             yield parcel, len(new["price"])
 

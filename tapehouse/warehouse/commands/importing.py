@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 )
 @json_option
 @click.pass_obj
-def import_files(db: Path, paths: tuple[Path, ...], as_json: bool, **hints: Any) -> None:
+def import_files(db: Path, /, paths: tuple[Path, ...], as_json: bool, **hints: Any) -> None:
     """Land files, or all the data files in folders.
 
     They may be exchanges' archives, files of Tardis, freqtrade, hamster-bot or CryptoStruct, recorded Binance

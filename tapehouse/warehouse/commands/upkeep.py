@@ -57,7 +57,7 @@ def delete() -> None:
 @_yes_option
 @json_option
 @click.pass_obj
-def delete_data(db: Path, symbols: tuple[str, ...], yes: bool, as_json: bool, **which: str | None) -> None:
+def delete_data(db: Path, /, symbols: tuple[str, ...], yes: bool, as_json: bool, **which: str | None) -> None:
     """Delete market data. A SYMBOL may be a pattern."""
     warehouse = Warehouse(db)
     plan = upkeep.plan_deletion(warehouse, symbols, **which)

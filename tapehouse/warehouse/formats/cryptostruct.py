@@ -7,7 +7,6 @@ import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -89,7 +88,7 @@ def read_cryptostruct(source: Source) -> Iterator[Recording | Parcel]:
     for dataset, rows in datasets.items():
         rows = take(rows, (rows["timestamp_ms"] >= start_ms) & (rows["timestamp_ms"] < end_ms))
         if len(rows["timestamp_ms"]):
-            yield Parcel(instrument, dataset, source.name, partial(list, [rows]))
+            yield Parcel(instrument, dataset, source.name, [rows].copy)
 
 
 def _describe(source: Source) -> tuple[object, Target]:

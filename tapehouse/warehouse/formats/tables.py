@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import re
 import unicodedata
 from collections import defaultdict
@@ -94,7 +95,7 @@ def read_user_table(source: Source) -> Iterator[Parcel]:
             rows = _one_row_a_time(first, rows)
             if dataset != "funding":
                 _check_timeframe(source, named, rows["timestamp_ms"])
-        yield Parcel(instrument, dataset, source.name, partial(list, [rows]), in_contracts=in_contracts)
+        yield Parcel(instrument, dataset, source.name, [rows].copy, in_contracts=in_contracts)
 
 
 def group_by_symbol(
@@ -166,7 +167,7 @@ def _prices(source: Source, table: UserTable) -> Columns:
     table.refuse_first(time_us % (MINUTE_MS * 1000), "time", "is not on a minute. A candle goes by its opening time.")
     rows = {name: table.numbers(name, may_be_empty=True) for name in _PRICES}
     # A row with no prices at all is a minute without trades, as resampling writes it.
-    is_traded = ~np.isnan(list(rows.values())).all(axis=0)
+    is_traded = np.logical_or.reduce([~np.isnan(values) for values in rows.values()])
     for name, values in rows.items():
         table.refuse_first(is_traded & ~(values > 0), name, "is not a price above zero.")
     table.refuse_first(rows["high"] < rows["low"], "high", "is below the low.")
@@ -279,7 +280,7 @@ def _one_row_a_time(table: UserTable, rows: Columns) -> Columns:
 
 def _check_timeframe(source: Source, named: Named, time_ms: Ints) -> None:
     """A longer candle taken for a minute would put its close in the past."""
-    minutes = int(np.gcd.reduce(np.diff(time_ms))) // MINUTE_MS
+    minutes = math.gcd(*np.unique(np.diff(time_ms)).tolist()) // MINUTE_MS
     is_named_longer = named.timeframe is not None and named.timeframe.lower() not in _ONE_MINUTE
     if minutes != 1 and (is_named_longer or (named.timeframe is None and len(time_ms) > 2)):
         raise InputError(

@@ -65,16 +65,16 @@ def read_tardis(source: Source) -> Iterator[Parcel]:
         if is_ticker:
             for dataset, columns in _ticker_datasets(rows, target).items():
                 if len(columns["timestamp_ms"]):
-                    yield parcel(dataset, read=partial(list, [columns]))
+                    yield parcel(dataset, read=[columns].copy)
         elif any("liquidations" in part.lower() for part in source.path.parts[-5:]):  # their header is that of trades
             forced = {name: rows[name] for name in ("timestamp_ms", "price")}
             forced |= {
                 "quantity": _in_coin(rows["size"], rows["price"], target),
                 "is_forced_sell": rows["is_buyer_maker"],
             }
-            yield parcel("liquidations", read=partial(list, [forced]), span=_day(rows), may_be_excerpt=True)
+            yield parcel("liquidations", read=[forced].copy, span=_day(rows), may_be_excerpt=True)
         else:
-            read = partial(list, [with_ids_if_ordered(rows)])
+            read = [with_ids_if_ordered(rows)].copy
             yield parcel("trades", read=read, span=_day(rows), in_contracts=in_contracts, may_be_excerpt=True)
 
 
@@ -195,9 +195,10 @@ def _snapshots(table: UserTable, levels: int) -> Records:
         slot["quantity"] = table.numbers(amount, may_be_empty=True)
         table.refuse_first(np.isnan(slot["price"]) & (slot["quantity"] > 0), price, "is not a number.")
         table.refuse_first(np.isnan(slot["quantity"]) & (slot["price"] > 0), amount, "is not a number.")
+    events = events.ravel()
     events = events[~np.isnan(events["price"])]
     events["is_last"] = np.append(events["kind"][1:] == BookEventKind.SNAPSHOT, True)
-    return events
+    return np.asarray(events)
 
 
 def _increments(parts: Iterable[UserTable]) -> Iterator[Records]:

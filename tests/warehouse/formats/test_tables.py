@@ -37,6 +37,7 @@ def minutes(*offsets, price=10):
             "Binance_BTCUSDT_minute.csv",
             "unix,open,high,low,close,Volume USDT,Volume BTC\n" + text((*row[:5], 999, row[5]) for row in ROWS),
         ),
+        ("BTCUSDT-1m-2024-03-20.csv", HEADER + text(ROWS)),
         ("BTC_USDT-1m.json", json.dumps(ROWS)),
         ("BTCUSDT.json", json.dumps([dict(zip("tohlcv", map(str, row), strict=True)) for row in ROWS])),
         (
@@ -86,6 +87,12 @@ def test_part_of_a_day_replaces_only_its_own_minutes(cli, save, select):
     cli("import", save("BTCUSDT.csv", minutes(0, 1, 2, 3, 4)))
     cli("import", save("BTCUSDT-1m.csv", minutes(1, 3, price=20)))
     assert select("SELECT close FROM ohlcv_1m ORDER BY time") == [(10,), (20,), (10,), (20,), (10,)]
+
+
+def test_files_that_replace_each_other_are_pointed_out(cli, save):
+    save("BTCUSDT_a.csv", minutes(0, 1, 2))
+    folder = save("BTCUSDT_b.csv", minutes(1, 2, 3)).parent
+    assert "BTCUSDT_a.csv and BTCUSDT_b.csv both hold custom BTCUSDT klines" in cli("import", folder).stderr
 
 
 def test_a_refused_file_does_not_stop_the_others(cli, db, save, select):
