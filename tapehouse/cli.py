@@ -52,7 +52,7 @@ COMMANDS = {
     "Books and live data": {
         "script": ("backtest.script.commands:script", "Run a script test against the book simulator."),
         "record": ("live.commands:record", "Land Binance's live trades and depth."),
-        "paper": ("live.commands:paper", "Trade a strategy on live data, without real orders."),
+        "paper": ("live.paper_command:paper", "Trade a strategy on live data, without real orders."),
     },
 }
 _TARGETS = {name: target for section in COMMANDS.values() for name, (target, _) in section.items()}

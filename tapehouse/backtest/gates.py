@@ -60,7 +60,7 @@ class Gate:
     """An EntryGate for one run."""
 
     def __init__(self, settings: GateSettings, legs: Sequence[GateLeg], stored: StoredModel | None = None) -> None:
-        self._settings, self._legs, self._stored = settings, legs, stored
+        self._settings, self.legs, self._stored = settings, legs, stored
         self._risk = RiskEngine(settings.risk) if settings.sizes_by_risk else None
         self._rolling = RollingModel(settings.rolling) if settings.model == ROLLING else None
         self._is_own_leg = {leg.name: np.array([other.name == leg.name for other in legs]) for leg in legs}
@@ -89,7 +89,7 @@ class Gate:
         return sentences
 
     def review(self, entry: Entry, account: Account) -> Verdict:
-        leg, settings = self._legs[entry.leg], self._settings
+        leg, settings = self.legs[entry.leg], self._settings
         traits, features = leg.strategy or Strategy, leg.history.features(MINUTE_MS)
         minute = int(leg.history.minutes.time_ms.searchsorted(entry.decision_ms - MINUTE_MS, "right")) - 1
         regime = Regime(features["regime"][minute]) if minute >= 0 else Regime.UNKNOWN

@@ -69,7 +69,7 @@ class Plan:
 
 def make_plan(config: RunConfig, data: MarketData) -> Plan:
     """It loads what `data` does not hold yet. A strategy may be given as a Program, which is then not read again."""
-    entries = list(_entries(config, data))
+    entries = list(load_entries(config, data))
     if replays_book := config.settings.replays_book(entry.program.python for entry in entries):
         data = data.with_books
     start_ms, end_ms = parse_range(config.start, config.end)
@@ -115,7 +115,7 @@ def make_plan(config: RunConfig, data: MarketData) -> Plan:
     return Plan(config, data, entries, _hull(*spans), feeds, assumptions, replays_book)
 
 
-def _entries(config: RunConfig, data: MarketData) -> Iterator[Entry]:
+def load_entries(config: RunConfig, data: MarketData) -> Iterator[Entry]:
     taken: Counter[tuple[str, Instrument]] = Counter()
     for strategy_config in config.strategies:
         program = load_program(strategy_config.strategy)

@@ -119,18 +119,21 @@ class Simulation:
         strategies, span = entry.new_strategies(), self.plan.span
         for index, instrument in enumerate(entry.instruments):
             history = entry.histories[instrument]
-            window = entry.window.clipped(span)
-            time_ms, timeframe_ms = history.bars(entry.timeframe_ms).time_ms, entry.timeframe_ms
-            warm_ms = int(history.minutes.time_ms[0]) + round(self.plan.settings.warmup_days * DAY_MS)
-            first = int(time_ms.searchsorted(max(window.start_ms, warm_ms) - timeframe_ms, "right"))
-            last_ms = int(history.minutes.time_ms[-1]) + MINUTE_MS
-            end = int(time_ms.searchsorted(min(window.end_ms, last_ms) - timeframe_ms, "right"))
-            rows = range(min(max(first, entry.warmup_bars), end), end)
+            rows, window = self._decision_rows(entry, history), entry.window.clipped(span)
             own = RunLeg(entry, history, strategies[index] if strategies else None, True, rows, window)
             yield own
             for other in entry.others.values():
                 if other != instrument:
                     yield replace(own, history=entry.histories[other], strategy=None, is_own=False)
+
+    def _decision_rows(self, entry: Entry, history: History) -> range:
+        window = entry.window.clipped(self.plan.span)
+        time_ms, timeframe_ms = history.bars(entry.timeframe_ms).time_ms, entry.timeframe_ms
+        warm_ms = int(history.minutes.time_ms[0]) + round(self.plan.settings.warmup_days * DAY_MS)
+        first = int(time_ms.searchsorted(max(window.start_ms, warm_ms) - timeframe_ms, "right"))
+        last_ms = int(history.minutes.time_ms[-1]) + MINUTE_MS
+        end = int(time_ms.searchsorted(min(window.end_ms, last_ms) - timeframe_ms, "right"))
+        return range(min(max(first, entry.warmup_bars), end), end)
 
     def _leg_terms(self) -> Iterator[LegTerms]:
         settings, span = self.plan.settings, self.plan.span

@@ -38,12 +38,12 @@ class BookData(MarketData):
     def with_books(self) -> BookData:
         return self
 
-    def events(self, instrument: Instrument, span: Span) -> Iterator[Records]:
+    def events(self, instrument: Instrument, span: Span, carries_on: bool) -> Iterator[Records]:
         if self.warehouse is None:
-            return iter([self._events[instrument]])
+            return iter([] if carries_on else [self._events[instrument]])
         from tapehouse.warehouse.books.reading import read_book_events
 
-        return read_book_events(self.warehouse, instrument, *span)
+        return read_book_events(self.warehouse, instrument, *span, carries_on=carries_on)
 
     def book_spans(self, instrument: Instrument) -> list[Span]:
         """The minutes in which the book is known at some time."""
@@ -96,6 +96,8 @@ def _minutes_of(events: Records, span: Span) -> Bars:
     book = blank_minutes(range(span.start_ms * NS_PER_MS + MINUTE_NS, span.end_ms * NS_PER_MS + 1, MINUTE_NS))
     RebuiltBook().play(events, book)
     mid = (np.fmin(book["best_bid"], book["best_ask"]) + np.fmax(book["best_bid"], book["best_ask"])) / 2
+    if np.isnan(mid).all():
+        mid[:] = 1.0  # a book that never had a price still needs minutes for its timers and messages
     return _with_quiet_minutes(bars_from_tape(tape_of(events), MINUTE_MS), [span], np.arange(*span, MINUTE_MS), mid)
 
 

@@ -29,8 +29,6 @@ _NEEDS_EVENTS = Pause.NEEDS_EVENTS.value
 
 
 class BookExchange(SimulatedExchange):
-    """`sources` gives each market's events, in batches of whole messages."""
-
     def __init__(
         self,
         markets: Sequence[Terms],
@@ -39,14 +37,13 @@ class BookExchange(SimulatedExchange):
         span: Span,
         balance: float,
         leverage: float,
-        sources: Sequence[Iterator[Records]],
     ) -> None:
         if len(markets) > MAX_BOOKS:
             raise InputError(f"A replay takes at most {MAX_BOOKS} instruments; this one has {len(markets)}.")
         super().__init__(markets, legs, settings, span, balance, leverage)
         self.state.rules.market_fill = MarketFill.NEXT
         self.state.rules.enters_zones_by_candle = False
-        self._sources, self._batches = sources, dict[int, Records]()
+        self._sources, self._batches = dict[int, Iterator[Records]](), dict[int, Records]()
 
         self.replay = replay = view_as(Replay, mmap.mmap(-1, dtype_of(Replay).itemsize))
         self.replay_address, replay.exchange_address = address_of(replay), self.address
@@ -73,6 +70,12 @@ class BookExchange(SimulatedExchange):
         ):
             side.max_orders = np.inf if count is None else count
             side.max_size = np.inf if position is None else position * unit
+
+    def add_events(self, market: int, batches: Iterator[Records]) -> None:
+        """Whole messages, to follow those that the market was given before."""
+        is_spent = self.venues[market].is_exhausted or market not in self._sources
+        self._sources[market] = batches if is_spent else chain(self._sources[market], batches)
+        self.venues[market].is_exhausted = False
 
     def play(self, until_ns: int) -> int:
         """Run up to and including `until_ns`, or until Python is owed a call, and return which as a Pause."""

@@ -78,10 +78,9 @@ def _end_message(x: Exchange, replay: Replay, market: Market, venue: Venue, last
     ask = level_price(book, ASK, 0) if level_count(book, ASK) else np.inf
     has_moved = (bid != bids.best_price) | (ask != asks.best_price) | was_reset
     if venue.interest and (book.is_known or was_reset):
-        has_resized = _note_quantity(bids, level_quantity(book, BID, 0)) | _note_quantity(
-            asks, level_quantity(book, ASK, 0)
-        )
-        if venue.interest >= (Interest.PRICES if has_moved else Interest.TOP if has_resized else Interest.ALL):
+        has_resized = _note_quantity(bids, level_quantity(book, BID, 0))
+        has_resized |= _note_quantity(asks, level_quantity(book, ASK, 0))
+        if has_moved or venue.interest == Interest.ALL or (has_resized and venue.interest == Interest.TOP):
             venue.owed_call = Pause.BOOK
     if has_moved:
         bids.best_price, asks.best_price = bid, ask

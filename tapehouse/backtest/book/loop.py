@@ -42,7 +42,6 @@ def play(address: int, until_ns: int) -> int:
     x = exchange_at(replay.exchange_address)
     if not x.row_count:
         open_books(x)
-        _open_minute(x)
     send_queue(x, replay)
     x.has_news, pause = False, _GO_ON
     while pause == _GO_ON:
@@ -55,6 +54,8 @@ def play(address: int, until_ns: int) -> int:
             pause = Pause.ENDED.value
         elif x.has_ended:
             pause = Pause.ENDED.value
+        elif not x.is_minute_open and x.minute_ms < replay.end_ms:
+            _open_minute(x)
         else:
             pause = _step(x, replay, until_ns)
     return pause
@@ -88,7 +89,7 @@ def _step(x: Exchange, replay: Replay, until_ns: int) -> int:
     if x.rules.reports_news and (x.has_news or x.ending_count):
         return Pause.NEWS.value
 
-    close_ns = (x.minute_ms + MINUTE_MS) * NS_PER_MS + replay.lag_ns if x.minute_ms < replay.end_ms else NEVER
+    close_ns = (x.minute_ms + MINUTE_MS) * NS_PER_MS + replay.lag_ns if x.is_minute_open else NEVER
     signal_ns = NEVER
     if x.next_signal < x.signals.length:
         signal_ns = request_rows(x.signals)[x.next_signal].time_ms * NS_PER_MS + replay.lag_ns
@@ -99,7 +100,7 @@ def _step(x: Exchange, replay: Replay, until_ns: int) -> int:
 
     replay.now_ns = now_ns
     if now_ns == close_ns:
-        _turn_minute(x, replay)
+        _close_minute(x, replay)
     elif now_ns == signal_ns:
         send(x, replay, request_rows(x.signals)[x.next_signal])
         x.next_signal += 1
@@ -153,7 +154,7 @@ def _settle(x: Exchange, replay: Replay, market: Market, venue: Venue) -> int:
 
 @subroutine
 def _open_minute(x: Exchange) -> None:
-    x.is_at_risk = x.has_risk_changed = True
+    x.is_minute_open = x.is_at_risk = x.has_risk_changed = True
     if x.due_ms <= x.minute_ms:
         settle(x)
     for index in range(x.market_count):
@@ -175,19 +176,12 @@ def _close_minute(x: Exchange, replay: Replay) -> None:
 
 
 @subroutine
-def _turn_minute(x: Exchange, replay: Replay) -> None:
-    _close_minute(x, replay)
-    if x.minute_ms < replay.end_ms and not x.has_ended:
-        _open_minute(x)
-
-
-@subroutine
 def _finish(x: Exchange, replay: Replay) -> None:
     for venue in venue_rows(replay.venues):
         drop_in_flight(x, venue)
     if not x.has_ended:
         x.now_ms, x.fill_ms = x.minute_ms, x.minute_ms - 1
         end_run(x, ExitReason.END_OF_DATA)
-    elif x.minute_ms < replay.end_ms:
+    elif x.is_minute_open:
         _close_minute(x, replay)
     close_books(x)

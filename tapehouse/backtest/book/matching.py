@@ -133,7 +133,8 @@ def follow_update(x: Exchange, replay: Replay, market: Market, venue: Venue, eve
 def fill_by_trade(x: Exchange, replay: Replay, market: Market, trade: Record) -> None:
     """Fill the resting orders that the trade went through and then, in their turn, those at its price."""
     taken, turn = 0.0, 0
-    while slot := _next_in_turn(x, replay, market, trade, turn):
+    slot = _next_in_turn(x, replay, market, trade, turn)
+    while slot:
         order, place = x.orders[slot], replay.places[slot]
         turn, available = place.turn, np.inf
         if place.price == trade.price:
@@ -143,6 +144,7 @@ def fill_by_trade(x: Exchange, replay: Replay, market: Market, trade: Record) ->
             market.valued_at = place.price
             taken += execute(x, market, order, place.price, available, True)
             place.size = order.size
+        slot = _next_in_turn(x, replay, market, trade, turn)
 
 
 @subroutine

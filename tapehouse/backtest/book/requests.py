@@ -124,5 +124,5 @@ def drop_in_flight(x: Exchange, venue: Venue) -> None:
 
 @subroutine
 def _turn_away(x: Exchange, request: Request, outcome: int) -> None:
-    if request.action <= Action.REBALANCE:
+    if request.action <= Action.REBALANCE.value:
         report_outcome(x, request.order_id, outcome)

@@ -68,6 +68,10 @@ class ReplaySettings(FrozenSettings):
             return {**given, "latency_us": min(1000 * int(given["latency_ms"]), _HOUR_US)}
         return given
 
+    @property
+    def longest_latency_us(self) -> int:
+        return max([self.latency_us, *(own.latency_us or 0 for own in self.instruments.values())])
+
     def replays_book(self, strategies: Iterable[type[Strategy] | None]) -> bool:
         if self.book or any(strategy.overrides(name) for strategy in strategies if strategy for name in BOOK_CALLBACKS):
             return True

@@ -21,14 +21,12 @@ from tapehouse.backtest.schedule import merged
 from tapehouse.backtest.simulation import Delays, RunLeg, Simulation, following
 from tapehouse.core.book import NS_PER_MS
 from tapehouse.core.errors import InputError, StrategyError, did_you_mean
-from tapehouse.core.instrument import Instrument
-from tapehouse.core.ledger import Records
 from tapehouse.core.times import MINUTE_MS
 from tapehouse.trading.book_view import Book
 from tapehouse.trading.events import Message
 from tapehouse.trading.strategy import Strategy
 from tapehouse.trading.views import Bar, Clock
-from tapehouse.warehouse.spans import subtract
+from tapehouse.warehouse.spans import Span, subtract
 
 _REACHED, _BOOK, _TRADE, _ENDED = Pause.REACHED.value, Pause.BOOK.value, Pause.TRADE.value, Pause.ENDED.value
 _INTERESTS = {"prices": Interest.PRICES, "top": Interest.TOP, "all": Interest.ALL}
@@ -63,22 +61,18 @@ class BookSimulation(Simulation):
         self._on_trade: dict[int, list[Callable[[Any], None]]] = defaultdict(list)
         self._on_accept: dict[int, Callable[[Any], None]] = {}
         self._unheard: Counter[str] = Counter()
-        self._calls_at_one_time = 0
+        self._calls_at_one_time = self._read_until_ms = 0
         for message in read_messages(plan.settings.message_inputs, plan.span):
             self.deliver(message)
 
     def _connect(self, markets: Sequence[Terms], legs: Sequence[LegTerms], balance: float, leverage: float) -> None:
         settings, span = self.plan.settings, self.plan.span
-        sources = [self._events_of(listed) for listed in self.markets]
-        self.exchange = BookExchange(markets, legs, settings, span, balance, leverage, sources)
+        self.exchange = BookExchange(markets, legs, settings, span, balance, leverage)
         for terms, venue in zip(markets, self.exchange.venues, strict=True):
             if venue.opening_size < 0 and terms.instrument.market == "spot":
                 raise InputError(f"{terms.instrument} is spot, so it cannot start with a short position.")
         self.clock = ReplayClock(span.start_ms)
         self.link = DelayedLink(self.exchange, self.clock, settings.exit_terms())
-
-    def _events_of(self, instrument: Instrument) -> Iterator[Records]:
-        return self._data.events(instrument, self.plan.span)
 
     @property
     def _data(self) -> BookData:
@@ -135,6 +129,10 @@ class BookSimulation(Simulation):
 
     def play(self, after_ms: int, until_ms: int) -> None:
         lag_ns = self.exchange.replay.lag_ns
+        span = Span(self._read_until_ms or after_ms, self._horizon_ms(until_ms))
+        for market, listed in enumerate(self.markets):
+            self.exchange.add_events(market, self._data.events(listed, span, self._read_until_ms > 0))
+        self._read_until_ms = span.end_ms
         with blaming_strategy(self.clock):
             self._tell_news()
             for chunk in merged(self.schedules, after_ms + 1, until_ms):
@@ -146,6 +144,9 @@ class BookSimulation(Simulation):
                     function(Bar(cursor.columns, row))
                     self._tell_news()
             self._play_until(until_ms * NS_PER_MS + lag_ns)
+
+    def _horizon_ms(self, until_ms: int) -> int:
+        return until_ms
 
     def _play_until(self, until_ns: int) -> bool:
         """False once the run has ended."""

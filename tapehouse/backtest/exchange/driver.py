@@ -65,12 +65,9 @@ class SimulatedExchange:
         _set_rules(x.rules, settings, leverage, span)
 
         x.market_count, x.leg_count = len(markets), len(legs)
-        self.readers = []
+        self.readers: dict[int, TapeReader] = {}
         for index, terms in enumerate(markets):
             self._open_market(index, terms, settings, span)
-            self.readers.append(
-                TapeReader(terms.feed.tape if settings.intrabar == "tape" else None, terms.feed.tape_spans)
-            )
         for leg, given in zip(x.legs, legs, strict=False):
             leg.market, leg.owner, leg.share, leg.end_reason = given.market, given.owner, given.share, given.end_reason
             leg.start_ms, leg.end_ms = given.window
@@ -89,17 +86,22 @@ class SimulatedExchange:
         market.lot_size, market.min_size = instrument.lot_size * unit, instrument.min_quantity * unit
         market.contract_size, market.latency_ms = instrument.contract_size, settings.latency_ms
         market.wake_below, market.wake_above, market.wake_ms = -math.inf, math.inf, NEVER
-        if terms.feed.tape is None or settings.intrabar != "tape":
-            market.tape.end_ms = NEVER
-        self.set_minutes(index, terms.feed.minutes.between(*span), terms.feed.marks)
-        self._hold_column(market.series.funding_ms, terms.funding.time_ms, np.int64)
-        self._hold_column(market.series.funding_rate, terms.funding.value)
+        self.set_data(index, terms, settings, span)
         self._hold_column(market.series.tier_floor, [tier.floor for tier in instrument.margin_tiers])
         self._hold_column(market.series.tier_rate, [tier.rate for tier in instrument.margin_tiers])
         self._hold_column(market.series.tier_deduction, [tier.deduction for tier in instrument.margin_tiers])
 
-    def set_minutes(self, market: int, minutes: Bars, marks: Bars | None = None) -> None:
-        """Give a market its bars from the run's start. A later call may add to their end."""
+    def set_data(self, index: int, terms: Terms, settings: Settings, span: Span) -> None:
+        """Give a market its data from the run's start. A later call may add to the end of it."""
+        market, tape = self.state.markets[index], terms.feed.tape if settings.intrabar == "tape" else None
+        self.readers[index] = TapeReader(tape, terms.feed.tape_spans)
+        market.tape.end_ms = NEVER if tape is None else 0
+        self._set_minutes(index, terms.feed.minutes.between(*span), terms.feed.marks)
+        self._hold_column(market.series.funding_ms, terms.funding.time_ms, np.int64)
+        self._hold_column(market.series.funding_rate, terms.funding.value)
+        self.state.due_ms = self.state.quiet_until_ms = 0
+
+    def _set_minutes(self, market: int, minutes: Bars, marks: Bars | None) -> None:
         series = self.state.markets[market].series
         for name in ("time_ms", "open", "high", "low", "close", "volume"):
             self._hold(getattr(series, name), getattr(minutes, name))
@@ -112,6 +114,7 @@ class SimulatedExchange:
     def set_signals(self, requests: Records) -> None:
         """In order of time."""
         self._hold(self.state.signals, requests)
+        self.state.next_signal = 0
         self._grow(self.state.trades, len(requests) + 64)
         self._grow(self.state.fills, 2 * len(requests) + 64)
 

@@ -126,7 +126,9 @@ def _statement(number: int, text: str) -> Statement:
     statement = Statement(number, text, verb, _number("MS", opening) if is_step else None)
 
     slots = _USAGES[verb].removesuffix(" [--name N]").split()[2:]
-    words = rest.split(maxsplit=1) if verb == "message" else rest.partition(" #")[0].replace("--name=", "--name ").split()
+    words = (
+        rest.split(maxsplit=1) if verb == "message" else rest.partition(" #")[0].replace("--name=", "--name ").split()
+    )
     if verb == "order-place" and words[-2:-1] == ["--name"]:
         statement.name, words = words[-1], words[:-2]
     if len(words) != len(slots) and not (not slots and rest.startswith("#")):

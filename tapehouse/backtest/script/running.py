@@ -162,7 +162,9 @@ class _Judge:
 
 def _has_terms(event: Event, expected: Statement) -> bool:
     has_quantity = expected.verb == "order-cancel" or _is_same(event.quantity or 0, expected.quantity)
-    return has_quantity and (expected.verb in ("order-cancel", "fill") or _is_same(event.price or 0, expected.price or 0))
+    return has_quantity and (
+        expected.verb in ("order-cancel", "fill") or _is_same(event.price or 0, expected.price or 0)
+    )
 
 
 def _is_same(actual: float, expected: float) -> bool:

@@ -47,11 +47,14 @@ def read_book_minutes(warehouse: Warehouse, instrument: Instrument, start_ms: in
     return BookMinutes(column(rows["timestamp_ms"], np.int64), *(column(rows[name]) for name in figures))
 
 
-def read_book_events(warehouse: Warehouse, instrument: Instrument, start_ms: int, end_ms: int) -> Iterator[Records]:
+def read_book_events(
+    warehouse: Warehouse, instrument: Instrument, start_ms: int, end_ms: int, *, carries_on: bool = False
+) -> Iterator[Records]:
     """`BOOK_EVENT`s in order, in batches that are never empty and never split a message.
 
-    A book that is known at `start_ms` comes first, as a snapshot. A BREAK begins and ends each recording. Where
-    the book came without trades, those of `agg_trades` are merged in. No lock is held between batches.
+    A book that is known at `start_ms` comes first, as a snapshot, unless the reader `carries_on` from there.
+    A BREAK begins and ends each recording. Where the book came without trades, those of `agg_trades` are merged in.
+    No lock is held between batches.
     """
     span = Span(start_ms, end_ms)
     with warehouse.connect() as connection:
@@ -64,7 +67,7 @@ def read_book_events(warehouse: Warehouse, instrument: Instrument, start_ms: int
             "timestamp_ms, events, trades, coalesce(delay_ns, 0)::BIGINT AS delay_ns",
             f"instrument_id = {instrument_id} AND {nearby.sql()}",
         )
-    if len(opening):
+    if len(opening) and not carries_on:
         yield opening
     for batch in batch_spans(span, minutes["timestamp_ms"], minutes["events"]):
         with warehouse.connect() as connection:

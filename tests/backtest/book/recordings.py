@@ -26,11 +26,16 @@ def ns(ms):
 
 def _message(ms, rows, stamp=None):
     stamp = 0 if stamp is None else ns(stamp)
-    return [(ns(ms), stamp, price, size, kind, side, at == len(rows)) for at, (kind, side, price, size) in enumerate(rows, 1)]
+    return [
+        (ns(ms), stamp, price, size, kind, side, at == len(rows))
+        for at, (kind, side, price, size) in enumerate(rows, 1)
+    ]
 
 
 def snapshot(ms, bids, asks, stamp=None):
-    levels = [(BookEventKind.LEVEL, side, *level) for side, given in ((BID, bids), (ASK, asks)) for level in given.items()]
+    levels = [
+        (BookEventKind.LEVEL, side, *level) for side, given in ((BID, bids), (ASK, asks)) for level in given.items()
+    ]
     return _message(ms, [(BookEventKind.SNAPSHOT, 0, 0, 0), *levels], stamp)
 
 

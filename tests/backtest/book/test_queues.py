@@ -26,7 +26,9 @@ def test_sixty_ahead_and_forty_behind_then_a_drop_of_fifty_and_a_sale_of_33(mode
 def test_a_trade_and_its_decrease_count_once(model, trade_comes_first):
     trade_ms, update_ms = (200, 210) if trade_comes_first else (210, 200)
     pair = sorted([sold(trade_ms, 100, 30, stamp=195), update(update_ms, BID, 100, 70, stamp=195)])
-    found = bid_behind(60, update(100, BID, 100, 100, stamp=95), *pair, sold(300, 100, 32, stamp=295), queue_model=model)
+    found = bid_behind(
+        60, update(100, BID, 100, 100, stamp=95), *pair, sold(300, 100, 32, stamp=295), queue_model=model
+    )
     assert found == [(300, pytest.approx(2), 100, True)]
 
 

@@ -130,7 +130,9 @@ def test_each_instrument_has_its_own_latency_and_events_have_one_order():
     assert fills(result) == [(52, 1, 8, False)]
 
 
-@pytest.mark.parametrize(("wanted", "times"), [("all", [10, 20, 30, 40, 50]), ("top", [10, 30, 40, 50]), ("prices", [10, 40, 50])])
+@pytest.mark.parametrize(
+    ("wanted", "times"), [("all", [10, 20, 30, 40, 50]), ("top", [10, 30, 40, 50]), ("prices", [10, 40, 50])]
+)
 def test_python_is_called_only_for_the_changes_that_it_asks_for(wanted, times):
     strategy = Hearing()
     strategy.book_updates = wanted
@@ -241,7 +243,9 @@ def test_settings_that_cannot_apply_are_refused(settings, message):
 _SIDES, _PRICES, _SIZES = st.sampled_from([BID, ASK]), st.integers(0, 4), st.integers(1, 9)
 
 
-@given(st.lists(st.tuples(st.sampled_from(["level", "trade", "limit", "market"]), _SIDES, _PRICES, _SIZES), max_size=40))
+@given(
+    st.lists(st.tuples(st.sampled_from(["level", "trade", "limit", "market"]), _SIDES, _PRICES, _SIZES), max_size=40)
+)
 def test_money_is_conserved_and_no_fill_is_past_its_limit(steps):
     messages, actions = [OPENING], {}
     for index, (step, side, depth, size) in enumerate(steps):
