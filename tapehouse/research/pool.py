@@ -20,10 +20,8 @@ from tapehouse.research.trials import Task, Trial
 
 _BATCH_SECONDS = 0.2
 _MAX_BATCH = 256
-# Processes take about a second to start.
-_SECONDS_WORTH_PROCESSES = 3
+_PROCESS_START_SECONDS = 1.5
 _SECONDS_TO_JUDGE = 0.3
-_BUSY_ENOUGH = 0.9
 _BUFFER_ALIGNMENT = 64
 
 
@@ -126,6 +124,12 @@ def usable_cores() -> int:
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
 
 
+class _Reading(NamedTuple):
+    wall_seconds: float
+    cpu_seconds: float
+    runs: int
+
+
 class Pool:
     """`workers`, if given, stand in for this machine's cores."""
 
@@ -138,7 +142,8 @@ class Pool:
         self._run_seconds: float | None = None
         self._first_memory_pct = psutil.virtual_memory().percent
         self._worker_memory_pct = 0.0
-        self._clock: tuple[float, float] | None = None
+        self._runs_done = 0
+        self._first: _Reading | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -167,6 +172,7 @@ class Pool:
                     casualties += batch
                 else:
                     self._run_seconds = seconds / len(trials)
+                    self._runs_done += len(trials)
                     yield from trials
             self._move_if_worthwhile(count + runs_after)
         yield from map(self._run_alone, casualties)
@@ -191,15 +197,16 @@ class Pool:
         return used_pct + self._worker_memory_pct < self._max_memory_pct
 
     def _move_if_worthwhile(self, runs_ahead: int) -> None:
-        """To processes, where much is left and the threads are waiting for each other."""
-        if not self._may_move or self._run_seconds is None:
+        """To processes, where the threads wait for each other and enough is left to pay for the start."""
+        if not self._may_move:
             return
-        if self._clock is None:  # from the first result on: the first run loads the compiled code
-            self._clock = time.perf_counter(), time.process_time()
-        wall_start, cpu_start = self._clock
-        wall_seconds, cpu_seconds = time.perf_counter() - wall_start, time.process_time() - cpu_start
-        is_slack = wall_seconds > _SECONDS_TO_JUDGE and cpu_seconds < _BUSY_ENOUGH * self._cores * wall_seconds
-        if is_slack and runs_ahead * self._run_seconds / self._workers.count > _SECONDS_WORTH_PROCESSES:
+        now = _Reading(time.perf_counter(), time.process_time(), self._runs_done)
+        self._first = self._first or now  # from the first result on: the first run loads the compiled code
+        wall_seconds, cpu_seconds, runs = (later - earlier for later, earlier in zip(now, self._first, strict=True))
+        if wall_seconds <= _SECONDS_TO_JUDGE or not runs:
+            return
+        work_seconds, busy_cores = runs_ahead * cpu_seconds / runs, max(cpu_seconds / wall_seconds, 1)
+        if work_seconds / busy_cores > work_seconds / self._cores + _PROCESS_START_SECONDS:
             self._may_move = False
             self._workers = Processes(self._job, self._cores)
             self._closing.callback(self._workers.close)

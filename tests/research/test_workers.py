@@ -33,9 +33,8 @@ def test_processes_give_the_same_and_outlive_a_run_that_ends_its_worker(warehous
         )
 
     alone = run(workers=1)
-    monkeypatch.setattr(pool, "_SECONDS_WORTH_PROCESSES", -1)
+    monkeypatch.setattr(pool, "_PROCESS_START_SECONDS", -1e9)
     monkeypatch.setattr(pool, "_SECONDS_TO_JUDGE", 0)
-    monkeypatch.setattr(pool, "_BUSY_ENOUGH", 1e9)
     spread = run(workers=2, params={"is_deadly": True})
     assert "ended its worker" in spread.pop(7).error
     assert spread == alone[:7] + alone[8:]
