@@ -21,7 +21,7 @@ from tapehouse.core.market import Tape, TapeSource
 from tapehouse.core.times import DAY_MS, format_time
 from tapehouse.research.overfitting import block_sums
 from tapehouse.research.paths import Variator
-from tapehouse.research.tape_cache import CachedTape
+from tapehouse.research.tape_cache import MAX_TAPE_BYTES, CachedTape, tape_bytes
 from tapehouse.research.trials import Period, Task, Trial, describe_params
 from tapehouse.trading.gate_settings import ROLLING
 from tapehouse.trading.reuse import ArrayCache, reusing
@@ -29,7 +29,7 @@ from tapehouse.trading.reuse import ArrayCache, reusing
 if TYPE_CHECKING:
     from tapehouse.warehouse.warehouse import Warehouse
 
-_TAPE_CACHE_BYTES = 2**30
+_MAX_SHIPPED_TAPE_BYTES = 32 * 2**20
 _MAX_SHIPPED_ROWS = 20_000_000
 
 
@@ -38,7 +38,7 @@ class SweepJob:
 
     def __init__(self, variator: Variator, feeds: Sequence[Feed], period: Period, warehouse: Warehouse | None) -> None:
         self.variator, self.period, self.warehouse = variator, period, warehouse
-        share = _TAPE_CACHE_BYTES // len(feeds)
+        share = MAX_TAPE_BYTES // len(feeds)
         self.feeds = [
             feed
             if feed.tape is None or isinstance(feed.tape, Tape)
@@ -136,7 +136,7 @@ class SweepJob:
         return digests
 
     def for_another_machine(self, remote: Callable[[TapeSource], TapeSource]) -> SweepJob:
-        """A twin that opens no file. `remote` gives the stand-in for each source of trades."""
+        """A twin that opens no file. `remote` gives the stand-in for trades that are too many to send."""
         if self.config.settings.model not in (None, ROLLING):
             raise InputError("A stored model is in the warehouse, which a cluster cannot see. Leave out --scheduler.")
         entries = []
@@ -149,7 +149,15 @@ class SweepJob:
                     )
                 entry = entry.model_copy(update={"strategy": replace(entry.strategy, code=carrying)})
             entries.append(entry)
-        feeds = [replace(feed, tape=remote(feed.tape)) if feed.tape is not None else feed for feed in self.feeds]
+        is_small = (
+            tape_bytes([feed.tape for feed in self.feeds if isinstance(feed.tape, Tape)]) <= _MAX_SHIPPED_TAPE_BYTES
+        )
+        feeds = [
+            feed
+            if feed.tape is None or (is_small and isinstance(feed.tape, Tape))
+            else replace(feed, tape=remote(feed.tape))
+            for feed in self.feeds
+        ]
         return SweepJob(Variator(self.config.model_copy(update={"strategies": entries})), feeds, self.period, None)
 
 

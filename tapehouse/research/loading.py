@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tapehouse.backtest.config import RunConfig, validated
@@ -12,11 +13,13 @@ from tapehouse.backtest.plan import Plan, make_plan
 from tapehouse.backtest.programs import load_program
 from tapehouse.backtest.settings import Settings
 from tapehouse.core.errors import DataError, TapehouseError
+from tapehouse.core.market import Tape
 from tapehouse.core.times import MINUTE_MS, parse_timeframe
 from tapehouse.research.axes import is_of_symbols
 from tapehouse.research.job import SweepJob
 from tapehouse.research.paths import ALONE, Variator
 from tapehouse.research.space import Axis
+from tapehouse.research.tape_cache import MAX_TAPE_BYTES, read_if_small
 from tapehouse.research.trials import Period
 from tapehouse.warehouse.spans import Span, intersect, subtract
 
@@ -47,7 +50,15 @@ def load_job(variator: Variator, axes: Sequence[Axis], data: MarketData, *, is_w
         log.warning("Trades are held for only a part of this data. So that runs compare, all use intrabar = path.")
         settings = validated(Settings, variator.config.settings.model_dump() | {"intrabar": "path"})
         variator = Variator(variator.config.model_copy(update={"settings": settings}))
+    if variator.config.settings.intrabar == "tape":
+        feeds = [_with_tape_read(feed, MAX_TAPE_BYTES // len(feeds)) for feed in feeds]
     return SweepJob(variator, feeds, period, data.warehouse)
+
+
+def _with_tape_read(feed: Feed, max_bytes: int) -> Feed:
+    if feed.tape is None or isinstance(feed.tape, Tape):
+        return feed
+    return replace(feed, tape=read_if_small(feed.tape, feed.minutes.time_ms, max_bytes))
 
 
 def _probe(variator: Variator, axes: Sequence[Axis], data: MarketData) -> list[Plan]:

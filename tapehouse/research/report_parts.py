@@ -8,6 +8,7 @@ from typing import Any
 from tapehouse.analytics.glossary import METRICS, format_metric
 from tapehouse.analytics.page import Cell, Figure, Section, facts, listing, tone_of
 from tapehouse.analytics.verdict import Tone
+from tapehouse.backtest.settings import Settings
 from tapehouse.warehouse.run_types import flatten
 
 _SIGNED = ("net_pnl", "total_return_pct")
@@ -26,8 +27,12 @@ def metric_figure(name: str, metrics: Mapping[str, float | None]) -> Figure:
 
 
 def settings_section(config: Mapping[str, Any], sources: Mapping[str, str]) -> Section:
-    listed = facts([Figure(path.removeprefix("settings."), value) for path, value in flatten(config).items()])
-    return Section("Settings", [listed, *(listing(name, text) for name, text in sources.items())], "Unless varied.")
+    defaults = flatten({"settings": Settings().model_dump(mode="json")})
+    every = flatten(config)
+    own = [Figure(path.removeprefix("settings."), text) for path, text in every.items() if defaults.get(path) != text]
+    folded = {"All settings": "\n".join(f"{path} = {text}" for path, text in every.items()), **sources}
+    parts = [facts(own), *(listing(title, text) for title, text in folded.items())]
+    return Section("Settings", parts, "Those that differ from the defaults, before any is varied.")
 
 
 def _tone(name: str, metrics: Mapping[str, float | None]) -> Tone:

@@ -65,8 +65,7 @@ def _curve_section(result: WalkForwardResult) -> Section:
 def _windows_section(result: WalkForwardResult) -> Section:
     metric = result.header.settings.metric
     heading: list[str | Cell] = [
-        "In sample",
-        "Held out",
+        Cell("Held out", tip="The in-sample days come just before these."),
         "Rank",
         "Combination",
         Cell(f"{metric_heading(metric).text}, in sample", tip=metric_heading(metric).tip),
@@ -78,10 +77,9 @@ def _windows_section(result: WalkForwardResult) -> Section:
     ]
 
     def rows(window: Window) -> list[list[object]]:
-        periods = [period_of(*period) for period in window.split]
         return [
             [
-                *(periods if rank == 1 else ("", "")),
+                period_of(*window.split.held_out) if rank == 1 else "",
                 rank,
                 describe_params(before.params),
                 *(metric_cell(metric, trial.metrics) for trial in (before, after)),
@@ -90,10 +88,13 @@ def _windows_section(result: WalkForwardResult) -> Section:
                 Cell(rates.grade, tone=_GRADE_TONES[rates.grade]),
             ]
             for rank, (before, after, rates) in enumerate(window.candidates, start=1)
-        ] or [[*periods, None, "No run traded", *[None] * 6]]
+        ] or [[period_of(*window.split.held_out), None, "No run traded", *[None] * 6]]
 
     table = page.table(heading, [row for window in result.windows for row in rows(window)], is_sortable=False)
-    lead = "Ranked in sample. To choose among them by the held-out result would make that in sample too."
+    lead = (
+        f"Ranked in sample, first on {period_of(*result.windows[0].split.in_sample)}. "
+        "To choose among them by the held-out result would make that in sample too."
+    )
     return Section("Windows", [table], lead)
 
 

@@ -136,16 +136,20 @@ def _line(axis: Axis, ticks: Floats, cells: Floats, height: int) -> Markup:
 
 
 def _trace(kind: str, ticks: Sequence[Floats], cells: Floats, metric: str) -> dict[str, Any]:
-    """Green is better. White is break-even where a metric has one."""
+    """Green is better. Where a metric has a break-even, only the runs above it are green."""
     across, along = ticks
     is_signed = metric.endswith(("return_pct", "pnl", "sharpe", "sortino", "calmar", "expectancy"))
     middle = 1 if metric == "profit_factor" else 0 if is_signed else None
+    loss, even, gain = (colour for _, colour in page.DIVERGING)
+    scale, known = page.DIVERGING, cells[~np.isnan(cells)]
+    if middle is not None and (is_loss := known < middle).size and is_loss.all() == is_loss.any():
+        scale, middle = [[0, loss], [1, even]] if is_loss.all() else [[0, even], [1, gain]], None
     return {
         "type": kind,
         "x": across,
         "y": along,
         "z": cells,
-        "colorscale": page.DIVERGING,
+        "colorscale": scale,
         "reversescale": direction(metric) < 0,
         "zmid" if kind == "heatmap" else "cmid": middle,
         "hovertemplate": "%{x}, %{y}: <b>%{z:,.4~f}</b><extra></extra>",

@@ -104,7 +104,7 @@ class Window:
     split: Split
     sweep_id: str
     candidates: Sequence[Candidate]
-    """The best in sample first. None where no run traded."""
+    """The best in sample first. Empty where no run traded."""
     equity: Records | None
     """Of the best, out of sample."""
 
@@ -163,8 +163,8 @@ class WalkForwardResult:
         in_sample, held_out, efficiency, grade = self.carryover.texts
         gains = sum(window.candidates[0].carryover.held_out > 0 for window in self.windows if window.candidates)
         reasons = [
-            f"Per 30 days it returned {in_sample} in sample and {held_out} out of sample: "
-            f"a walk-forward efficiency of {efficiency}.",
+            f"Per 30 days it returned {in_sample} in sample and {held_out} out of sample"
+            + ("." if self.carryover.efficiency is None else f": a walk-forward efficiency of {efficiency}."),
             f"Out of sample it returned {format_value(self.total_return_pct, PERCENT)} in {self.trades:,} trades, "
             f"and made money in {gains} of {len(self.windows)} window(s).",
         ]

@@ -9,7 +9,7 @@ import pytest
 
 from tapehouse import BacktestEngine, Strategy
 from tapehouse.core.errors import InputError
-from tapehouse.research import pool
+from tapehouse.research import job, pool
 from tapehouse.research.api import sweep
 from tapehouse.research.trials import Period, Task, Trial
 
@@ -77,9 +77,9 @@ WHERE minute(bars.time) = $minute
 """
 
 
-def test_a_cluster_that_loses_a_worker_gives_the_local_results(warehouse, tmp_path):
+def test_a_cluster_that_loses_a_worker_gives_the_local_results(warehouse, tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
-    options = {"symbol": "AAAUSDT", "end": "2024-01-02", "vary": {"minute": "0:29:1"}}
+    options = {"symbol": "AAAUSDT", "end": "2024-01-02", "vary": {"minute": "0:19:1"}}
     local = list(sweep(BacktestEngine(warehouse), HOURLY, **options))
     assert all(trial.metrics["tape_fills"] > 0 for trial in local)
 
@@ -97,6 +97,8 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(warehouse, tmp_pa
             while len(cluster.scheduler.workers) < 2 and time.monotonic() < deadline:
                 time.sleep(0.05)
             engine, address = BacktestEngine(warehouse), cluster.scheduler_address
+            with_its_tape = list(sweep(engine, HOURLY, scheduler=address, **options | {"vary": {"minute": [0]}}))
+            monkeypatch.setattr(job, "_MAX_SHIPPED_TAPE_BYTES", 0)
             remote = list(sweep(engine, HOURLY, scheduler=address, progress=kill_one_midway, **options))
             assert [worker.poll() is None for worker in workers] == [False, True]
         finally:
@@ -104,6 +106,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(warehouse, tmp_pa
                 worker.kill()
                 worker.wait()
     assert remote == local
+    assert with_its_tape == local[:1]
 
 
 def test_a_wrong_scheduler_address_is_named(make_bars):
