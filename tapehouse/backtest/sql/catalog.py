@@ -32,6 +32,8 @@ KNOWN_MS: Mapping[str, str | None] = {
     "stored_open_interest": "known_ms",
     "stored_liquidations": "timestamp_ms + 1",
     "stored_book_depth": "timestamp_ms",
+    "stored_book_minutes": f"timestamp_ms + {MINUTE_MS}",
+    "stored_book_events": "time_ns // 1000000 + 1",
     "features": f"bucket_ts + {MINUTE_MS}",
     "trade_snapshots": "exit_ms + 1",
     "fills": "timestamp_ms + 1",

@@ -144,7 +144,8 @@ def test_a_strategy_cannot_write(signals, warehouse, tmp_path, text):
     assert not list(tmp_path.iterdir())
 
 
-def test_every_rule_binds_to_its_table(warehouse):
+def test_every_table_of_market_data_has_a_rule_that_binds(warehouse):
+    assert set(warehouse.query("FROM (SHOW TABLES) WHERE name LIKE 'stored%'")["name"]) <= set(KNOWN_MS)
     for table, known_ms in KNOWN_MS.items():
         assert warehouse.query(f"FROM {table} WHERE {known_ms or 0} < 0").empty
 
