@@ -20,7 +20,7 @@ from tapehouse.research.store import SweepHeader, TrialStore
 from tapehouse.research.trials import Trial, describe_params, direction, score
 
 CONFIDENCE = 0.95
-_FEWEST_TRADES = 30
+_FEWEST_TRADES, _FEWEST_DAYS = 30, 7
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class Judgement:
         The probability of overfitting does not decide: it is near one half where every combination has the same edge.
         """
         loses_elsewhere = self.cross_validation is not None and self.cross_validation.loss > 0.5
-        return (self.deflated_sharpe or 0) < CONFIDENCE or loses_elsewhere or self._header.period.days < BLOCKS
+        return (self.deflated_sharpe or 0) < CONFIDENCE or loses_elsewhere or self._header.period.days < _FEWEST_DAYS
 
     @cached_property
     def plateaus(self) -> list[Plateau]:
@@ -172,8 +172,8 @@ class Judgement:
                 "It loses money there in "
                 f"{self.cross_validation.loss:.0%} of the splits."
             )
-        if self._header.period.days < BLOCKS:
-            yield f"Under {BLOCKS} days cannot tell skill from luck. Sweep a longer period."
+        if self._header.period.days < _FEWEST_DAYS:
+            yield f"Under {_FEWEST_DAYS} days cannot tell skill from luck. Sweep a longer period."
         if (best.metrics["total_trades"] or 0) < _FEWEST_TRADES:
             yield f"With under {_FEWEST_TRADES} trades, the winner's figures are noise."
         if self.plateaus[0].is_fragile:

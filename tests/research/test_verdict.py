@@ -18,7 +18,7 @@ class Cross(Strategy):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_the_best_of_1000_is_overfitted_on_a_random_walk_but_not_on_a_planted_edge(make_bars, seed):
-    """The random walk is free of costs, so that its winner makes money. benchmarks/scale/overfitting.py has ten seeds."""
+    """The random walk is free of costs, so that its winner gains. benchmarks/scale/overfitting.py has ten seeds."""
     free = BacktestEngine(bars=make_bars(40, seed), taker_fee=0, slippage=0)
     luck = sweep(free, Cross, timeframe="5m", vary=GRID, workers=1)
     assert len(luck) == 1000
