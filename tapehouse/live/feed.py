@@ -177,8 +177,8 @@ class BinanceFeed:
 
     def _stamp(self, received_ns: int, sent_ns: int | None) -> int:
         """The time of receipt, unless this machine's clock is so far out that books would not line up with bars."""
-        if self._uses_exchange_clock is None and sent_ns:
-            self._uses_exchange_clock = abs(received_ns - sent_ns) > _CLOCK_TOLERANCE_NS
+        if self._uses_exchange_clock is None:
+            self._uses_exchange_clock = sent_ns is not None and abs(received_ns - sent_ns) > _CLOCK_TOLERANCE_NS
             if self._uses_exchange_clock:
                 log.warning("This machine's clock is over a minute from the stream's, so the stream's times are used.")
         self.time_ns = max(self.time_ns + _TICK_NS, (sent_ns or 0) if self._uses_exchange_clock else received_ns)

@@ -48,6 +48,8 @@ COLUMNS = {
     "id": ("agg_trade_id", "trade_id", "id", "a"),
     "symbol": ("pair", "ticker", "instrument", "instrument_name"),
     "exchange": (),
+    "first_trade_id": (),
+    "last_trade_id": (),
     "rate": ("funding_rate", "last_funding_rate", "rate", "funding"),
 }
 _CANDLE = ("time", "open", "high", "low", "close", "volume")
@@ -218,7 +220,11 @@ def read_trades(source: Source, table: UserTable) -> Columns:
         "is_buyer_maker": sides < 0,
         "is_side_known": sides != 0,
     }
-    ids = table.integers("id") if "id" in table else None
+    ids, first_ids, last_ids = (
+        table.integers(name) if name in table else None for name in ("id", "first_trade_id", "last_trade_id")
+    )
+    if first_ids is not None and last_ids is not None:
+        rows |= {"first_trade_id": first_ids, "trade_count": last_ids - first_ids + 1}
     return rows if ids is None else rows | {"agg_trade_id": ids}
 
 

@@ -191,6 +191,14 @@ def test_trades_without_a_side_have_none(cli, save, select):
     assert select("SELECT agg_trade_id, is_buyer_maker FROM agg_trades") == [(7, None)]
 
 
+def test_aggregated_trades_count_the_raw_ones(cli, save, select):
+    cli(
+        "import",
+        save("BTCUSDT.csv", f"Time,Price,Qty,First Trade Id,Last Trade Id,Is Buyer Maker\n{NOON},10,2,5,7,True\n"),
+    )
+    assert select("SELECT sell_volume, trade_count FROM ohlcv_1m") == [(2, 3)]
+
+
 def test_trades_in_contracts(cli, save, select):
     path = save("BTCUSD.csv", f"time,price,size,side\n{NOON},50,3,buy\n")
     cli("import", path, "--market", "inverse", "--contract-size", 100)
