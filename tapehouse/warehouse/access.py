@@ -41,12 +41,23 @@ def quote(text: object) -> str:
 
 
 @contextmanager
+def interruptible() -> Iterator[None]:
+    """DuckDB turns Ctrl-C into a RuntimeError. This turns it back."""
+    try:
+        yield
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
+        raise
+
+
+@contextmanager
 def transaction(connection: Connection) -> Iterator[None]:
     connection.begin()
     try:
         yield
     except BaseException:
-        with suppress(duckdb.Error):  # a failed write may have ended the transaction already
+        with suppress(duckdb.Error, RuntimeError):  # a failed write may have ended the transaction already
             connection.rollback()
         raise
     connection.commit()
@@ -72,9 +83,10 @@ class Gate:
                 raise RuntimeError("A write cannot start inside a read: open the outer connection with write=True.")
             yield held
             return
-        root = self._enter(write, _lock_wait_seconds() if wait_seconds is None else wait_seconds)
+        with interruptible():
+            root = self._enter(write, _lock_wait_seconds() if wait_seconds is None else wait_seconds)
         try:
-            with root.cursor() as self._thread.connection:
+            with interruptible(), root.cursor() as self._thread.connection:
                 yield self._thread.connection
         except (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as error:
             if not write:

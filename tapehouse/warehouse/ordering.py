@@ -15,7 +15,7 @@ import pyarrow as pa
 from tapehouse.core.errors import DataError
 from tapehouse.core.market import Bools
 from tapehouse.core.times import format_time
-from tapehouse.warehouse.access import Connection
+from tapehouse.warehouse.access import Connection, interruptible
 from tapehouse.warehouse.ahead import running_ahead
 from tapehouse.warehouse.columns import Columns, join, take
 from tapehouse.warehouse.datasets import DATASETS, Parcel
@@ -127,6 +127,7 @@ def _is_ordered(batch: Columns) -> bool:
 def _sorted(parcel: Parcel) -> Iterator[Iterator[Columns]]:
     """Sorted in a scratch database, which spills to disk, before the warehouse is opened."""
     with (
+        interruptible(),
         tempfile.TemporaryDirectory(prefix="tapehouse-") as folder,
         duckdb.connect(config={"memory_limit": _SORT_MEMORY, "temp_directory": folder}) as scratch,
     ):

@@ -61,7 +61,7 @@ class OldRows:
                 unmatched[trade] -= 1
             else:
                 lacking.append(row)
-        # The same value under unrelated ids is the same trades, from a source that aggregates or numbers them otherwise.
+        # The same value under unrelated ids is the same trades, aggregated or numbered in another way.
         is_same_value = math.isclose(sum(value for _, _, value in old), sum(value for _, value in new))
         ids_run_on = has_ids and any(trade - 1 in unmatched or trade + 1 in unmatched for _, trade, _ in old)
         return [] if is_same_value and not ids_run_on else lacking

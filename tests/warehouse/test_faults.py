@@ -95,7 +95,8 @@ def test_ctrl_c_ends_without_a_traceback(mirror, db, warehouse):
     with start(db, ingest(mirror)) as process:
         wait_for_a_write(process, db)
         process.send_signal(signal.SIGINT)
-        assert process.communicate()[1].endswith("Interrupted.\n")
+        errors = process.communicate()[1]
+    assert errors.endswith("Interrupted.\n") and "Traceback" not in errors, errors
     assert process.returncode == 130
     whole_days(warehouse)
 

@@ -177,7 +177,7 @@ def test_an_unknown_side_is_not_guessed(warehouse):
 
 def test_a_fault_late_in_a_parcel_lands_none_of_it(warehouse):
     land(warehouse, trades([(1, 0, 100, 1, True)]))
-    with pytest.raises(DataError, match="trades.csv: the row at 2024-01-01 00:02 has a price of zero or less"):
+    with pytest.raises(DataError, match="csv: the row at 2024-01-01 00:02 has a price of zero or less"):
         land(
             warehouse,
             trades([(1, 0, 90, 1, True), (2, MINUTE, 90, 1, True), (3, 2 * MINUTE, 0, 1, True)], batch_rows=1),

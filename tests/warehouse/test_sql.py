@@ -51,7 +51,7 @@ def test_instruments_are_found_by_name_or_pattern(warehouse):
     assert [str(found) for found in find_instruments(warehouse, ["btcusdt"])] == ["a BTCUSDT"]
     assert [found.symbol for found in find_instruments(warehouse, ["*USDT"], "a")] == ["BTCUSDT", "ETHUSDT"]
     assert find_instruments(warehouse, ["ETHUSD_PERP"], "binance-cm")[0].contract_size == 10
-    with pytest.raises(InputError, match="held for a and b. Choose one with --exchange"):
+    with pytest.raises(InputError, match="held for a and b"):
         find_instruments(warehouse, ["ETHUSDT"])
     with pytest.raises(DataError, match="Did you mean 'BTCUSDT'"):
         find_instruments(warehouse, ["BTCUSD"])

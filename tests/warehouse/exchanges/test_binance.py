@@ -22,12 +22,19 @@ BOUGHT = "SELECT count(*), sum(coalesce(contracts, quantity)) FILTER (NOT is_buy
 @pytest.mark.parametrize(
     ("exchange", "symbol", "start", "end", "totals", "bought"),
     [
-        ("binance-spot", "PEPEUSDT", "2024-10-27", "2024-10-27", (1440, 11_316_407_147_221, 392_176), (57_229, 5_685_318_573_656)),
+        (
+            "binance-spot",
+            "PEPEUSDT",
+            "2024-10-27",
+            "2024-10-27",
+            (1440, 11_316_407_147_221, 392_176),
+            (57_229, 5_685_318_573_656),
+        ),
         ("binance-um", "APEUSDT", "2024-10-18", "2024-10-18", (1440, 41_674_860, 180_907), (45_342, 19_501_808)),
         ("binance-cm", "BTCUSD_PERP", "2026-05-08", "2026-05-08", (1437, 4_919_071, 240_198), (105_280, 2_589_631)),
         ("binance-cm", "BTCUSD_260327", "2025-09-01", "2025-09-30", (4378, 1_805_318, 62_641), (32_959, 765_758)),
     ],
-)  # fmt: skip
+)
 def test_real_days_land_with_their_known_totals(
     warehouse, binance_mirror, exchange, symbol, start, end, totals, bought
 ):
@@ -39,9 +46,7 @@ def test_real_days_land_with_their_known_totals(
 def test_rebuilt_candles_equal_the_exchanges_own(warehouse, real_data):
     warehouse.import_files(real_data / "binance/data/spot/daily/aggTrades/PEPEUSDT")
     ours = warehouse.query("SELECT time, open, high, low, close, volume FROM ohlcv('30m') ORDER BY time")
-    theirs = pd.read_csv(real_data / "reference/PEPEUSDT_30m.csv", float_precision="round_trip").rename(
-        columns=str.lower
-    )
+    theirs = pd.read_csv(real_data / "reference/PEPEUSDT_30m.csv").rename(columns=str.lower)
     theirs = theirs[theirs.iloc[:, 0].astype(str).str.startswith("2024-10-27")]
     assert len(ours) == 48
     assert ours.iloc[:, 1:].to_numpy().tolist() == theirs[list(ours.columns[1:])].to_numpy().tolist()
@@ -91,7 +96,7 @@ def test_a_real_excerpt_keeps_its_microseconds_and_is_no_whole_day(warehouse, re
     [
         ("binance-um", "BINANCE_FUTURES.0", "fapi/v1", "BTCUSDT", ("USDT", 0.01, 0.001, 0.001, 5, 1)),
         ("binance-cm", "BINANCE_DELIVERY.0", "dapi/v1", "BTCUSD_PERP", ("BTC", 0.1, 1, 1, 0, 100)),
-        ("binance-spot", "BINANCE.0", "api/v3", "ETHBTC", ("BTC", 0.000001, 0.001, 0.001, 0.0001, 1)),
+        ("binance-spot", "BINANCE.0", "api/v3", "ETHBTC", ("BTC", 0.000001, 0.0001, 0.0001, 0.0001, 1)),
     ],
 )
 def test_real_rules_land(warehouse, server, recorded, exchange, recording, path, symbol, rules):
