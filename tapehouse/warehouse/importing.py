@@ -122,10 +122,12 @@ def _is_data_file(path: Path) -> bool:
 
 def _record(report: ImportReport, results: Iterable[Landed | Refused]) -> None:
     for result in results:
-        if isinstance(result, Landed):
+        if isinstance(result, Refused):
+            report.refused.append(result)
+        elif result.rows or result.spans:
             report.landed.append(result)
         else:
-            report.refused.append(result)
+            report.refused.append(Refused(result.source, f"{result.source} holds no rows."))
 
 
 def _warn_of_overlaps(landed: list[Landed]) -> None:

@@ -127,6 +127,11 @@ def test_a_file_of_several_symbols_lands_each_or_the_one_named(cli, save, select
     ]  # fmt: skip
 
 
+def test_an_archive_without_rows_does_not_pass_for_landed(cli, save):
+    path = save("BTCUSDT-aggTrades-2024-03-20.csv", "")
+    assert path.name in cli("import", path, "--exchange", "binance-um", status=2).stderr
+
+
 def test_mistakes_in_the_call_are_named(cli, db, save):
     path = save("prices.csv", minutes(0, 1))
     assert "Name it with --symbol" in cli("import", path, status=2).stderr
