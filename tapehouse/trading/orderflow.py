@@ -11,21 +11,11 @@ from numpy.typing import NDArray
 
 from tapehouse.core.market import Bars, Floats, Ints, column
 from tapehouse.core.times import MINUTE_MS
-from tapehouse.trading.context import CONTEXT_FEATURES, Context, context_features, read_context
+from tapehouse.trading.context import CONTEXT_FEATURES, Context, context_features
 from tapehouse.trading.indicators import true_range
-from tapehouse.trading.orderflow_settings import FEATURE_NAMES, WARMUP_MINUTES, OrderflowSettings, Regime
+from tapehouse.trading.orderflow_settings import FEATURE_NAMES, OrderflowSettings
 from tapehouse.trading.regime import RegimeDetector
 from tapehouse.trading.windows import previous, window_covariance, window_mean, window_sum
-
-__all__ = [
-    "FEATURE_NAMES",
-    "WARMUP_MINUTES",
-    "Context",
-    "OrderflowSettings",
-    "Regime",
-    "compute_features",
-    "read_context",
-]
 
 # Small enough for a step's working arrays to stay in cache.
 _STEP_MINUTES = 12_000
@@ -48,9 +38,8 @@ def compute_features(
     features |= dict(zip(of_bars, np.empty((len(of_bars), len(minutes))), strict=True))
     features["regime"] = np.empty(len(minutes), np.int64)
     for first, start, end in _steps(minutes.time_ms, settings.lookback_bars):
-        for name, values in _step(
-            minutes[first:end], features["book_imbalance"][first:end], settings, detector
-        ).items():
+        step = _step(minutes[first:end], features["book_imbalance"][first:end], settings, detector)
+        for name, values in step.items():
             features[name][start:end] = values[start - first :]
     return {name: column(features[name], features[name].dtype) for name in (*FEATURE_NAMES, "regime")}
 
