@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tapehouse.research.api import sweep as sweep
     from tapehouse.research.api import walk_forward as walk_forward
     from tapehouse.research.experiment import load_sweep as load_sweep
+    from tapehouse.research.signals.tester import SignalTester as SignalTester
     from tapehouse.trading import indicators as indicators
     from tapehouse.trading.orderflow_settings import Regime as Regime
     from tapehouse.trading.orders import OrderManager as OrderManager
@@ -28,6 +29,7 @@ _HOMES = {
     "Bars": "core.market",
     "OrderManager": "trading.orders",
     "Regime": "trading.orderflow_settings",
+    "SignalTester": "research.signals.tester",
     "Signals": "trading.signals",
     "Strategy": "trading.strategy",
     "TapehouseError": "core.errors",
