@@ -18,8 +18,9 @@ def chromium():
 
 
 class Tab:
-    def __init__(self, browser, width=1280):
-        self.page = browser.new_page(viewport={"width": width, "height": 900})
+    def __init__(self, browser):
+        # Far from UTC, so that a time shown in the browser's own zone is seen to be wrong.
+        self.page = browser.new_page(viewport={"width": 1280, "height": 900}, timezone_id="Asia/Tokyo")
         self.errors, self.requests = [], []
         self.page.on("pageerror", lambda error: self.errors.append(str(error)))
         self.page.on("console", lambda message: message.type == "error" and self.errors.append(message.text))

@@ -72,7 +72,7 @@ def period_of(start_ms: int, end_ms: int) -> str:
     """Whole days are written as `--from` and `--to` take them: the last one is included."""
     if start_ms % DAY_MS or end_ms % DAY_MS:
         return f"{format_time(start_ms)} to {format_time(end_ms)}"
-    return f"{format_day(start_ms)} to {format_day(end_ms - 1)}"
+    return " to ".join(dict.fromkeys((format_day(start_ms), format_day(end_ms - 1))))
 
 
 def flatten(config: object, path: str = "") -> dict[str, str]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -57,28 +58,17 @@ def store_pending(warehouse: Warehouse) -> None:
 
 def find_run(warehouse: Warehouse, run: str) -> str:
     """The id that `run` stands for."""
-    store_pending(warehouse)
-    with warehouse.connect() as connection:
-        found = connection.execute(
-            "SELECT run_id FROM runs WHERE $run IN (run_id, 'last') ORDER BY created_at DESC LIMIT 1",
-            {"run": run.strip().lower()},
-        ).fetchone()
-    if found:
-        return str(found[0])
-    if run.strip().lower() == "last":
-        raise InputError(f"{warehouse.path} holds no runs. Make one with: tapehouse backtest")
-    raise InputError(f"There is no run {run!r}. Give an id or `last`; list them with: tapehouse runs")
+    with _opened(warehouse, run) as (_, run_id):
+        return run_id
 
 
 def load_run(warehouse: Warehouse, run: str) -> RunHeader:
-    run_id = find_run(warehouse, run)
-    with warehouse.connect() as connection:
+    with _opened(warehouse, run) as (connection, run_id):
         return _read_header(connection, run_id)
 
 
 def load_whole_run(warehouse: Warehouse, run: str) -> Run:
-    run_id = find_run(warehouse, run)
-    with warehouse.connect() as connection:
+    with _opened(warehouse, run) as (connection, run_id):
         return Run(_read_header(connection, run_id), *(_read_rows(connection, table, run_id) for table in _ORDER_OF))
 
 
@@ -95,6 +85,21 @@ def delete_runs(warehouse: Warehouse, runs: Iterable[str]) -> list[str]:
         for table in ("runs", *_ORDER_OF):
             connection.execute(f"DELETE FROM {table} WHERE run_id IN ?::VARCHAR[]", [run_ids])
     return run_ids
+
+
+@contextmanager
+def _opened(warehouse: Warehouse, run: str) -> Iterator[tuple[Connection, str]]:
+    """A connection to read on, and the id that `run` stands for."""
+    store_pending(warehouse)
+    name = run.strip().lower()
+    with warehouse.connect() as connection:
+        query = "SELECT run_id FROM runs WHERE ? IN (run_id, 'last') ORDER BY created_at DESC LIMIT 1"
+        if found := connection.execute(query, [name]).fetchone():
+            yield connection, found[0]
+        elif name == "last":
+            raise InputError(f"{warehouse.path} holds no runs. Make one with: tapehouse backtest")
+        else:
+            raise InputError(f"There is no run {run!r}. Give an id or `last`; list them with: tapehouse runs")
 
 
 def _insert(connection: Connection, run: Run) -> None:
@@ -138,8 +143,7 @@ def _make_room_for_features(connection: Connection, trades: Columns) -> Columns:
 def _read_header(connection: Connection, run_id: str) -> RunHeader:
     result = connection.execute("FROM runs WHERE run_id = ?", [run_id])
     names = [name for name, *_ in result.description]
-    if not (values := result.fetchone()):
-        raise InputError(f"Run {run_id} has just been deleted.")
+    [values] = result.fetchall()
     row = dict(zip(names, values, strict=True))
     row |= {field: json.loads(row[field]) for field in _JSON_FIELDS}
     return RunHeader(**row | {"created_at": row["created_at"].isoformat()})

@@ -34,6 +34,8 @@ def serve(db: Path, port: int, no_browser: bool) -> None:
     except OSError as error:
         raise InputError(f"Port {port} cannot be used: {error.strerror}. Choose another with --port.") from None
     with listener, TemporaryDirectory() as private_folder:
+        # asyncio sets this only on sockets of its own. Without it each reply waits 40 ms for an acknowledgement.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         _, port = listener.getsockname()
         token = secrets.token_urlsafe(32)
         app = create_app(Path.cwd(), db, token, port)

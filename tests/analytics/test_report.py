@@ -54,6 +54,8 @@ def test_in_a_browser_the_charts_are_drawn_offline_and_text_stays_text(browser, 
     expect(page.get_by_role("cell", name=HOSTILE).first).to_be_visible()
     assert page.evaluate("window.broken") is None
 
+    assert charts.first.evaluate("chart => chart.layout.xaxis.range[0]") == "2024-01-01"
+
     page.locator(".tiles [data-tip]", has_text="Max drawdown").hover()
     expect(page.get_by_role("tooltip")).to_have_text(METRICS["max_drawdown_pct"].definition)
 
@@ -63,6 +65,17 @@ def test_in_a_browser_the_charts_are_drawn_offline_and_text_stays_text(browser, 
     trades.locator("tbody tr").first.click()
     expect(page.get_by_label("Instrument")).to_have_value("BBBUSDT")
     expect(page.locator(".candles .legend")).to_have_text("LongExitStopTarget")
+
+    remark = page.locator(".candles .muted")
+    expect(remark).to_have_text("5m candles.")
+    page.get_by_role("button", name="Whole period").click()
+    expect(remark).to_have_text("2h candles.")
+    box = page.locator(".candles .nsewdrag").first.bounding_box()
+    page.mouse.move(box["x"] + 0.1 * box["width"], box["y"] + 50)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 0.3 * box["width"], box["y"] + 50, steps=3)
+    page.mouse.up()
+    expect(remark).to_have_text("15m candles.")
 
     page.set_viewport_size({"width": 375, "height": 700})
     page.wait_for_function("document.documentElement.scrollWidth <= innerWidth", timeout=10000)

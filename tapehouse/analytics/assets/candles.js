@@ -1,8 +1,8 @@
 // Candles over buy and sell volume and CVD, with a run's trades. Zooming in redraws from the finest bars on the page.
 "use strict";
 
-const CANDLE_MINUTES = [1, 5, 15, 30, 60, 120, 240, 360, 720, 1440, 2880, 5760, 10080];
-const MOST_TRADES_DRAWN = 400;
+const CANDLE_MINUTES = [1, 5, 15, 30, 60, 120, 240, 360, 720, 1440, 2880, 5760, 11520];
+const PIXELS_A_TRADE = 5;
 const PIXELS_A_CANDLE = 4;
 
 // `bars` holds the columns time, open, high, low, close, volume and buy. CVD runs from the first bar on the page.
@@ -89,7 +89,7 @@ widgets.candles = (target, { markets, trades }) => {
     const least = (toMs - fromMs) / 60000 / (canvas.clientWidth / PIXELS_A_CANDLE);
     const step = CANDLE_MINUTES.find(length => length >= least && length % minutes === 0) ?? Math.max(minutes, CANDLE_MINUTES.at(-1));
     const inView = allTrades.filter(trade => trade.instrument === name && trade.exit_ms >= fromMs && trade.timestamp_ms <= toMs);
-    const drawn = [...inView].sort((left, right) => Math.abs(right.pnl) - Math.abs(left.pnl)).slice(0, MOST_TRADES_DRAWN);
+    const drawn = [...inView].sort((left, right) => Math.abs(right.pnl) - Math.abs(left.pnl)).slice(0, canvas.clientWidth / PIXELS_A_TRADE);
     const length = step % 1440 ? (step % 60 ? `${step}m` : `${step / 60}h`) : `${step / 1440}d`;
     const omitted = drawn.length < inView.length ? ` The ${drawn.length} largest of ${inView.length} trades; zoom in for all.` : "";
     remark.textContent = `${length} candles.${omitted}`;

@@ -12,7 +12,15 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
+// plotly would show epoch milliseconds in the browser's own time zone.
+function writeTimesInUtc(traces, shapes = []) {
+  const text = time => (typeof time === "number" ? utc(time) : time);
+  for (const trace of traces) trace.x = trace.x?.map(text);
+  for (const shape of shapes) if (shape.xref !== "paper") [shape.x0, shape.x1] = [shape.x0, shape.x1].map(text);
+}
+
 function plot(target, traces, layout) {
+  if (layout.xaxis?.type === "date") writeTimesInUtc(traces, layout.shapes);
   const axis = { gridcolor: "#eef1f5", zerolinecolor: "#cdd4de", automargin: true, ticklabelstandoff: 4, title: { standoff: 10, font: { size: 12 } } };
   const template = {
     layout: {

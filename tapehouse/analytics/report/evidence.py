@@ -89,7 +89,7 @@ def robustness(subject: Subject) -> Section:
         )
         for name, cost in costs.items()
     ]
-    results = {"As run": "net_pnl", "Without top 5": "pnl_without_top5", "Without best pair": "pnl_without_best_pair"}
+    results = {"As run": "net_pnl", "Less top 5": "pnl_without_top5", "Less best pair": "pnl_without_best_pair"}
     amounts = {label: subject.header.metrics[name] for label, name in results.items()}
     worst_open = Figure(
         "Mean worst open PnL",
