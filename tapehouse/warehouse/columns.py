@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +28,7 @@ def join(*batches: Columns) -> Columns:
 
 def fetch_in_order(connection: Connection, table: str, columns: str, condition: str) -> Columns:
     """By time, then trade id. Rows are mostly stored that way, and to check it costs far less than ORDER BY."""
-    rows: Columns = connection.execute(f"SELECT {columns} FROM {table} WHERE {condition}").fetchnumpy()
+    rows = cast(Columns, connection.execute(f"SELECT {columns} FROM {table} WHERE {condition}").fetchnumpy())
     keys = [rows[name] for name in ("agg_trade_id", "timestamp_ms") if name in rows]
     if all((key[1:] >= key[:-1]).all() for key in keys):
         return rows

@@ -38,7 +38,8 @@ def fetch_missing(
     run = Span(start_ms, min(end_ms, today_ms))
     server = None if offline else base_url or ""
     with warehouse.connect() as connection:
-        dataset = "trades" if held_ranges(warehouse, instrument, "trades") else "klines"
+        has_trades = held_ranges(warehouse, instrument, "trades")
+        dataset = "trades" if has_trades and "trades" in load_exchange(instrument.exchange).routes else "klines"
         with_warmup = Span(min(start_ms, start_ms if warmup_from_ms is None else warmup_from_ms), run.end_ms)
         unpublished = unpublished_days(connection, instrument, dataset, server)
         wanted = {dataset: _lacking_days(warehouse, instrument, "bars", with_warmup) - unpublished}

@@ -52,7 +52,8 @@ class Warehouse:
 
     def query(self, sql: str, params: Parameters = None) -> pd.DataFrame:
         with self.execute(sql, params) as result:
-            return result.df()
+            frame: pd.DataFrame = result.df()
+            return frame
 
     def arrow(self, sql: str, params: Parameters = None) -> pa.Table:
         with self.execute(sql, params) as result:
@@ -94,13 +95,19 @@ class Warehouse:
     @contextmanager
     def execute(self, sql: str, params: Parameters = None) -> Iterator[duckdb.DuckDBPyRelation]:
         """Run a user's SQL and give the result to fetch from. The file is opened to write only if the SQL does."""
-        try:
+        with _as_input_error():
             statements = duckdb.extract_statements(sql)
-            if not statements:
-                raise InputError("The query is empty.")
-            write = any(statement.type not in _READING_STATEMENTS for statement in statements)
-            with self.connect(write) as connection:
-                result = connection.sql(sql, params=params)
-                yield connection.sql("SELECT true AS success LIMIT 0") if result is None else result
-        except duckdb.Error as error:
-            raise InputError(str(error)) from None
+        if not statements:
+            raise InputError("The query is empty.")
+        write = any(statement.type not in _READING_STATEMENTS for statement in statements)
+        with self.connect(write) as connection, _as_input_error():
+            result = connection.sql(sql, params=params)
+            yield connection.sql("SELECT true AS success LIMIT 0") if result is None else result
+
+
+@contextmanager
+def _as_input_error() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        raise InputError(str(error)) from None

@@ -40,6 +40,7 @@ class Host(NamedTuple):
     root: str
     requests_per_second: float | None = None
     throttle_status: int = 429
+    burst_seconds: float = 0  # how much of an unused allowance may be spent at once
 
 
 class Periods(NamedTuple):

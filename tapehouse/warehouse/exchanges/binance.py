@@ -40,7 +40,7 @@ _LISTED_UNDER = {"trades": "daily/aggTrades", "raw_trades": "daily/trades", "fun
 class Binance(Exchange):
     def __init__(self, name: str, market: Market, folder: str, api_root: str, api_path: str) -> None:
         self.name, self._market, self._folder = name, market, folder
-        self._api, self._api_path = Host(api_root, _CALLS_PER_SECOND), api_path
+        self._api, self._api_path = Host(api_root, _CALLS_PER_SECOND, burst_seconds=20), api_path
         self.example = "BTCUSD_PERP" if market == "inverse" else "BTCUSDT"
         raw_trades = self._files("trades", MONTHS, DAYS)
         routes: dict[str, Sequence[Route]] = {

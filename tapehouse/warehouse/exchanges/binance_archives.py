@@ -10,11 +10,12 @@ import numpy as np
 
 from tapehouse.core.errors import DataError, InputError
 from tapehouse.core.instrument import Instrument, Market
-from tapehouse.core.times import MINUTE_MS, parse_moment
+from tapehouse.core.times import DAY_MS, MINUTE_MS, parse_moment
 from tapehouse.warehouse.columns import Columns, take
 from tapehouse.warehouse.datasets import Parcel
 from tapehouse.warehouse.exchanges.base import DATE_IN_NAME, Archive
 from tapehouse.warehouse.exchanges.units import on_the_minute
+from tapehouse.warehouse.minutes import without_noise
 from tapehouse.warehouse.text.table import Field
 
 _NAME = re.compile(
@@ -44,7 +45,25 @@ def _agg_trades(rows: Columns, instrument: Instrument) -> Columns:
     return _without_voided(rows)
 
 
+def _whole_minutes(rows: Columns) -> Columns:
+    """After some early halts, klines opened seconds off the minute. Each counts for the minute that it opens in."""
+    time_ms = rows["timestamp_ms"]
+    if not (time_ms % MINUTE_MS).any() or (time_ms[1:] <= time_ms[:-1]).any():
+        return rows
+    minutes_ms, first, counts = np.unique(on_the_minute(time_ms), return_index=True, return_counts=True)
+    return {
+        name: without_noise(np.add.reduceat(values, first)) for name, values in rows.items() if name != "timestamp_ms"
+    } | {
+        "timestamp_ms": minutes_ms,
+        "open": rows["open"][first],
+        "high": np.maximum.reduceat(rows["high"], first),
+        "low": np.minimum.reduceat(rows["low"], first),
+        "close": rows["close"][first + counts - 1],
+    }
+
+
 def _klines(rows: Columns, instrument: Instrument) -> Columns:
+    rows = _whole_minutes(rows)
     buy_quote_volume = rows.pop("buy_quote_volume")
     if instrument.market != "inverse":
         return rows
@@ -66,7 +85,10 @@ def _funding(rows: Columns, instrument: Instrument) -> Columns:
 def _open_interest(rows: Columns, instrument: Instrument) -> Columns:
     rows = take(rows, ~np.isnan(rows["open_interest"]))
     label_ms = rows["timestamp_ms"]
-    rows["known_ms"] = label_ms + _METRICS_PERIOD_MS * (label_ms >= _METRICS_LABELLED_BY_START_MS)
+    first_ms = int(label_ms.min(initial=2**62))
+    rows["known_ms"] = label_ms + _METRICS_PERIOD_MS * (first_ms >= _METRICS_LABELLED_BY_START_MS)
+    # Labelled by its end, a day's last period bears the next day's date. It is filed under its own day.
+    rows["timestamp_ms"] = label_ms - (label_ms == (first_ms // DAY_MS + 1) * DAY_MS)
     if instrument.market != "inverse":
         return rows
     contracts = rows["open_interest"]
@@ -255,16 +277,21 @@ def read(archive: Archive, instrument: Instrument) -> Parcel:
 def _check_klines(archive: Archive, kind: str) -> None:
     match, row = _NAME.match(archive.name), dict(zip(_KLINE_NAMES.split(), archive.table.first_row, strict=False))
     row |= dict(zip(archive.table.header, archive.table.first_row, strict=False))
-    if not row:
+    if not row.keys() >= {"open_time", "volume", "count"}:
         return
     opened, closed = row["open_time"], row.get("close_time", "")
     is_longer = opened.isdigit() and closed.isdigit() and int(closed[:13]) - int(opened[:13]) > MINUTE_MS
-    if is_longer or (match and match["kind"].lower() != "1m"):
+    if match["kind"].lower() != "1m" if match else is_longer:
         raise InputError(
             f"{archive.name} holds {match['kind'] if match else 'longer'} candles, and only 1m candles are kept: "
             "ohlcv() builds every longer timeframe from them. Import the 1m archive."
         )
-    if kind == "klines" and not row["volume"].strip("0.,") and row["count"].strip("0.,"):
+    if (
+        kind == "klines"
+        and kind not in _folders(archive)
+        and not row["volume"].strip("0.,")
+        and row["count"].strip("0.,")
+    ):
         raise DataError(
             f"{archive.name} has samples but no volume, so it holds mark, index or premium prices. "
             "If they are mark prices, put it in a folder named markPriceKlines and import it again."

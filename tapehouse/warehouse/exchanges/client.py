@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import threading
 import time
@@ -50,7 +51,7 @@ class Client:
         )
         self._lock = threading.Lock()
         self._closed = threading.Event()
-        self._next_turn: defaultdict[Host, float] = defaultdict(float)
+        self._next_turn: defaultdict[Host, float] = defaultdict(lambda: -math.inf)
         self._paused_until: defaultdict[Host, float] = defaultdict(float)
         self._given_up: dict[str, str] = {}  # root -> why
 
@@ -165,7 +166,7 @@ class Client:
             self._sleep(pause)
         with self._lock:
             now = time.monotonic()
-            turn = max(now, self._next_turn[host])
+            turn = max(now - host.burst_seconds, self._next_turn[host])
             self._next_turn[host] = turn + (1 / host.requests_per_second if host.requests_per_second else 0)
         self._sleep(turn - now)
         if self._paused_until[host] > time.monotonic():

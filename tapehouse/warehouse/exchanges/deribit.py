@@ -110,7 +110,7 @@ class Deribit(Exchange):
     def read(self, archive: Archive) -> list[Parcel]:
         try:
             saved = json.loads(archive.table.path.read_bytes())
-            result = saved.get("result", saved.get("data", saved)) if isinstance(saved, dict) else saved
+            result: Any = saved.get("result", saved.get("data", saved)) if isinstance(saved, dict) else saved
             records = result["trades"] if isinstance(result, dict) else result
             if "trade_seq" not in records[0]:
                 named = saved.get("instrument") if isinstance(saved, dict) else None

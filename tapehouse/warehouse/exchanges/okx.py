@@ -104,7 +104,7 @@ class Okx(Exchange):
         records: list[Any] = []
         end_ms = span.end_ms
         while end_ms > span.start_ms:
-            query = {"instId": instrument.symbol, "after": end_ms, "limit": _FUNDING_PAGE}
+            query: dict[str, str | int] = {"instId": instrument.symbol, "after": end_ms, "limit": _FUNDING_PAGE}
             page = client.json(_API, "api/v5/public/funding-rate-history", _unwrap, **query)
             records += page
             if len(page) < _FUNDING_PAGE:
@@ -140,7 +140,9 @@ class Okx(Exchange):
         instrument = self.instrument(symbol)
         if instrument.market == "linear":
             instrument = archive.with_rules(instrument)
-        convert = {"trades": partial(_trades, archive.name), "klines": _klines, "funding": _funding}[dataset]
+        convert = (
+            partial(_trades, archive.name) if dataset == "trades" else _klines if dataset == "klines" else _funding
+        )
         in_contracts = instrument.market != "spot"
         return Parcel(
             instrument, dataset, archive.name, lambda: map(partial(convert, instrument), read()), span, in_contracts

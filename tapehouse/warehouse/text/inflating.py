@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gzip
 import struct
 import zipfile
 import zlib
@@ -31,14 +32,14 @@ def read_chunks(path: Path, chunk_bytes: int = _CHUNK_BYTES) -> Generator[bytes]
             elif suffix == ".zst":
                 chunks = _unzstd(file, chunk_bytes)
             else:
-                stream = igzip.IGzipFile(fileobj=file) if suffix == ".gz" else file
+                stream = igzip.IGzipFile(fileobj=file) if suffix == ".gz" else file  # type: ignore[no-untyped-call]
                 chunks = iter(lambda: stream.read(chunk_bytes), b"")
             total = 0
             for chunk in chunks:
                 total += len(chunk)
                 _check_size(path, total, limit)
                 yield chunk
-    except (zipfile.BadZipFile, igzip.BadGzipFile, igzip_lib.IsalError, zlib.error, struct.error, EOFError) as error:
+    except (zipfile.BadZipFile, gzip.BadGzipFile, isal_zlib.error, zlib.error, struct.error, EOFError) as error:
         raise DataError(f"{path.name} is damaged or cut short ({error}). Download it again.") from error
 
 

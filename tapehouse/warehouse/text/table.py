@@ -64,8 +64,9 @@ class TextTable:
         with closing(read_chunks(self.path, _HEAD_BYTES)) as chunks:
             text = next(filter(None, chunks), b"")
         size = len(codecs.BOM_UTF8) * text.startswith(codecs.BOM_UTF8)
-        delimiter, header, lines = ",", [], text[size:].split(b"\n")
-        for number, raw in enumerate(lines):
+        delimiter = ","
+        header: list[str] = []
+        for number, raw in enumerate(text[size:].split(b"\n")):
             line = raw.decode("latin-1")  # OKX labels its columns in GBK, after a slash
             delimiter = delimiter if header else next((mark for mark in ";\t" if line.count(mark) > 1), ",")
             cells = [cell.strip(' "\r') for cell in line.split(delimiter)]

@@ -169,6 +169,25 @@ def test_coin_margined_datasets_come_out_in_coin(warehouse, server):
     assert readings.value.tolist() == [5, 5]
 
 
+def test_klines_that_open_off_the_minute_join_their_minute(warehouse, tmp_path):
+    text = klines(JAN_1, 1, price=100) + klines(JAN_1 + 20_799, 2, price=200)
+    warehouse.import_files(write_packed(tmp_path / "BTCUSDT-1m-2024-01-01.zip", text), "binance-spot")
+    assert rows(warehouse, "SELECT bucket_ts, open, high, close, volume, trade_count FROM ohlcv_1m ORDER BY ALL") == [
+        (JAN_1, 100, 202, 201, 10, 14),
+        (JAN_1 + MINUTE, 200, 202, 201, 5, 7),
+    ]
+
+
+def test_the_last_open_interest_of_a_day_bears_the_next_days_date(warehouse, server):
+    text = "2026-06-24 23:55:00,BTCUSDT,7,700\n2026-06-25 00:00:00,BTCUSDT,8,800\n"
+    server.put("data/futures/um/daily/metrics/BTCUSDT/BTCUSDT-metrics-2026-06-24.zip", text, checksum=True)
+    warehouse.ingest("binance-um", "BTCUSDT", "2026-06-24", "2026-06-24", dataset="metrics", base_url=server.url)
+    assert rows(warehouse, "SELECT time::VARCHAR, open_interest FROM open_interest ORDER BY ALL") == [
+        ("2026-06-24 23:55:00", 7),
+        ("2026-06-25 00:00:00", 8),
+    ]
+
+
 def test_funding_without_an_archive_is_paged_from_the_api(warehouse, server, monkeypatch):
     monkeypatch.setattr("tapehouse.warehouse.exchanges.binance._FUNDING_PAGE", 5)
 
