@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
@@ -18,7 +20,6 @@ from tapehouse.warehouse.books.layout import (
 )
 from tapehouse.warehouse.books.rebuilding import RebuiltBook, blank_minutes
 from tapehouse.warehouse.books.rows import batch_spans, fetch_events, insert_events, snapshot_before, snapshot_message
-from tapehouse.warehouse.columns import Columns
 from tapehouse.warehouse.spans import Span, merge
 
 
@@ -57,7 +58,7 @@ def known_spans(connection: Connection, instrument_id: int, span: Span) -> list[
 
 
 def _replay(connection: Connection, instrument_id: int, span: Span) -> Records:
-    counts: Columns = connection.execute(
+    counts: dict[str, Any] = connection.execute(
         f"""
         SELECT time_ns // {MINUTE_NS} * {MINUTE_MS} AS minute_ms, count(*) AS events FROM stored_book_events
         WHERE instrument_id = {instrument_id} AND {in_nanoseconds(span)} GROUP BY minute_ms ORDER BY minute_ms

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def batch_spans(span: Span, minutes_ms: Ints, events: Ints) -> list[Span]:
 
 def snapshot_before(connection: Connection, instrument_id: int, time_ns: int) -> Records:
     """The book as it stood just before `time_ns`, as one message at that time. Empty where it is unknown."""
-    levels: Columns = connection.execute(
+    levels: dict[str, Any] = connection.execute(
         f"FROM stored_book_before({instrument_id}, {time_ns}, {START_POSITION}) ORDER BY abs(side), side, price * side"
     ).fetchnumpy()
     return snapshot_message(time_ns, levels)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import re
+import statistics
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -252,7 +253,7 @@ def _funding(source: Source, table: UserTable) -> Columns:
         np.abs(rate) > _LARGEST_FUNDING_RATE, name, "is too large for a fraction. Write 0.01% as 0.0001."
     )
     if times.is_zone_assumed and len(steps := np.diff(np.unique(time_ms))):
-        interval_ms = int(np.median(steps))
+        interval_ms = statistics.median_low(steps.tolist())
         is_off = (time_ms % interval_ms != 0) if HOUR_MS <= interval_ms < DAY_MS else np.zeros(len(time_ms), bool)
         if is_off.mean() > 0.5:
             problem = (

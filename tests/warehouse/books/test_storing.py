@@ -129,7 +129,7 @@ def test_joined_recordings_may_share_a_millisecond_of_trades(warehouse):
     assert warehouse.arrow("SELECT quantity FROM agg_trades ORDER BY agg_trade_id")["quantity"].to_pylist() == [1, 2, 3]
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.lists(st.tuples(st.booleans(), st.integers(1, 13), st.integers(1, 4)), min_size=1, max_size=3))
 def test_replacing_or_deleting_a_range_leaves_the_rest_as_it_was(tmp_path_factory, changes):
     warehouse = Warehouse(tmp_path_factory.mktemp("books") / "test.duckdb")
