@@ -13,13 +13,14 @@ from typing import NamedTuple
 import duckdb
 
 from tapehouse.core.errors import DataError, InputError, did_you_mean
+from tapehouse.core.instrument import Instrument
 from tapehouse.core.times import MINUTE_MS, Moment, parse_range
 from tapehouse.warehouse import catalog
 from tapehouse.warehouse.access import Connection, quote, transaction
 from tapehouse.warehouse.books.layout import BOOK_DATASET
 from tapehouse.warehouse.datasets import DATASETS
 from tapehouse.warehouse.spans import ALL_TIME, Span, intersect
-from tapehouse.warehouse.status import Series, held_series, size_on_disk
+from tapehouse.warehouse.status import Series, held_series, select_instruments, size_on_disk
 from tapehouse.warehouse.warehouse import Warehouse
 
 
@@ -50,13 +51,28 @@ def plan_deletion(
         raise InputError(f"There is no dataset {dataset!r}. {did_you_mean(dataset, known)}")
     start_ms, end_ms = parse_range(start, end)
     span = Span(start_ms or ALL_TIME.start_ms, end_ms or ALL_TIME.end_ms)
-    held = held_series(warehouse, symbols, exchange)
+    held = [series for series in held_series(warehouse, symbols, exchange) if series.dataset != BOOK_DATASET]
+    held += _books(warehouse, select_instruments(warehouse, symbols, exchange))
     if len(exchanges := sorted({series.instrument.exchange for series in held})) > 1:
         raise InputError(f"{', '.join(symbols)} is held for {' and '.join(exchanges)}. Choose one with --exchange.")
     plan = [Deletion(each, span) for each in held if dataset in (None, each.dataset) and intersect(each.spans, [span])]
     if not plan:
         raise InputError(f"No {dataset or 'data'} of {', '.join(symbols)} is held there. See: tapehouse status")
     return plan
+
+
+def _books(warehouse: Warehouse, instruments: dict[int, Instrument]) -> list[Series]:
+    """By their events, as a book that was never known has no coverage."""
+    with warehouse.connect() as connection:
+        books = connection.execute(
+            f"SELECT instrument_id, sum(events), min(timestamp_ms), max(timestamp_ms) + {MINUTE_MS}"
+            " FROM stored_book_minutes GROUP BY instrument_id ORDER BY instrument_id"
+        ).fetchall()
+    return [
+        Series(instrument_id, instruments[instrument_id], BOOK_DATASET, events, [Span(*extent)], frozenset())
+        for instrument_id, events, *extent in books
+        if instrument_id in instruments
+    ]
 
 
 def delete_data(warehouse: Warehouse, plan: Iterable[Deletion]) -> list[int]:

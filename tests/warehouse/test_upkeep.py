@@ -108,6 +108,15 @@ def test_a_run_is_deleted_with_its_rows(cli, warehouse, tmp_path):
     assert rows(warehouse, "SELECT run_id FROM runs UNION SELECT run_id FROM fills") == [(kept["run_id"],)]
 
 
+@pytest.mark.parametrize("is_snapshot", ["true", "false"])
+def test_a_book_is_deleted_whether_or_not_it_was_ever_known(cli, db, tmp_path, is_snapshot):
+    path, header = tmp_path / "book.csv", "exchange,symbol,timestamp,local_timestamp,is_snapshot,side,price,amount"
+    path.write_text(f"{header}\nkraken,X,1710936000,1710936000,{is_snapshot},bid,9,1")
+    cli("import", path)
+    assert "Deleted kraken X book, 2024-03-20" in cli("delete", "data", "X", "--yes").stdout
+    assert rows(Warehouse(db), "FROM stored_book_events") == rows(Warehouse(db), "FROM instruments") == []
+
+
 def test_a_symbol_of_two_exchanges_is_not_deleted_from_both(cli, warehouse, archives):
     warehouse.import_files(archives, exchange="other")
     assert "Choose one with --exchange" in cli("delete", "data", "AUSDT", "--yes", status=2).stderr
