@@ -2,7 +2,7 @@
 "use strict";
 
 const CANDLE_MINUTES = [1, 5, 15, 30, 60, 120, 240, 360, 720, 1440, 2880, 5760, 11520];
-const PIXELS_A_TRADE = 5;
+const PIXELS_A_TRADE = 10;
 const PIXELS_A_CANDLE = 4;
 
 // `bars` holds the columns time, open, high, low, close, volume and buy. CVD runs from the first bar on the page.
@@ -75,6 +75,13 @@ function asTrades(columns) {
   return columns.length ? columns[0].values.map((_, row) => asTrade(row)) : [];
 }
 
+// Evenly spread, so that no stretch looks idle.
+function sampleOf(trades, room) {
+  const byResult = [...trades].sort((left, right) => left.pnl - right.pnl);
+  const every = Math.ceil(trades.length / room);
+  return trades.filter((trade, index) => index % every === 0 || trade === byResult[0] || trade === byResult.at(-1));
+}
+
 widgets.candles = (target, { markets, trades }) => {
   const allTrades = asTrades(trades ?? tradeColumnsOnPage() ?? []);
   const choice = element("select", { ariaLabel: "Instrument", hidden: markets.length < 2 }, ...markets.map(({ name }) => new Option(name)));
@@ -89,9 +96,9 @@ widgets.candles = (target, { markets, trades }) => {
     const least = (toMs - fromMs) / 60000 / (canvas.clientWidth / PIXELS_A_CANDLE);
     const step = CANDLE_MINUTES.find(length => length >= least && length % minutes === 0) ?? Math.max(minutes, CANDLE_MINUTES.at(-1));
     const inView = allTrades.filter(trade => trade.instrument === name && trade.exit_ms >= fromMs && trade.timestamp_ms <= toMs);
-    const drawn = [...inView].sort((left, right) => Math.abs(right.pnl) - Math.abs(left.pnl)).slice(0, canvas.clientWidth / PIXELS_A_TRADE);
+    const drawn = sampleOf(inView, canvas.clientWidth / PIXELS_A_TRADE);
     const length = step % 1440 ? (step % 60 ? `${step}m` : `${step / 60}h`) : `${step / 1440}d`;
-    const omitted = drawn.length < inView.length ? ` The ${drawn.length} largest of ${inView.length} trades; zoom in for all.` : "";
+    const omitted = drawn.length < inView.length ? ` ${drawn.length} of ${inView.length} trades, the best and worst among them; zoom in for all.` : "";
     remark.textContent = `${length} candles.${omitted}`;
     const merged = mergeCandles(bars, step * 60000, fromMs, toMs);
     const candles = candleTraces(merged, step * 60000);
