@@ -122,7 +122,7 @@ def _strategy(document: Document) -> dict[str, Any]:
     values = document.values.items()
     document.values = {path: value for path, value in values if "." not in path or path.split(".")[0] in in_use}
 
-    entry = {"strategy": "mrs2"} | _carry(document, names.strategy_target)
+    entry: dict[str, Any] = {"strategy": "mrs2"} | _carry(document, names.strategy_target)
     params = entry.pop("params", {})
     if not entry.get("symbol"):
         raise InputError("It has no basic.symbol.")

@@ -78,7 +78,7 @@ def read_calls(source: Any, timezone: str | None = None, date_order: DateOrder |
         if name in table:
             prices[:] = table.numbers(name, may_be_empty=True)
             table.refuse_first(prices <= 0, name, "is not a price above 0. Leave it empty for no zone.")
-    lows, highs = (np.where(np.isnan(bound), None, bound).tolist() for bound in (np.fmin(*bounds), np.fmax(*bounds)))  # type: ignore[call-overload]
+    lows, highs = ([price or None for price in np.nan_to_num(end(*bounds)).tolist()] for end in (np.fmin, np.fmax))
     times_ms = -(-table.times_us("time", timezone, date_order) // 1000)
     ids = [(given or str(row),) for row, given in enumerate(texts("id"), start=1)]
     sides = table.choices("side", SIDES)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -16,7 +17,7 @@ from tapehouse.trading.orderflow_settings import WARMUP_MINUTES
 from tapehouse.trading.resample import MAX_PADDED_MINUTES, concatenate
 from tapehouse.warehouse.fetching import fetch_missing
 from tapehouse.warehouse.reading import find_instruments, held_ranges
-from tapehouse.warehouse.spans import Span, merge, subtract
+from tapehouse.warehouse.spans import ALL_TIME, Span, merge, subtract_all
 from tapehouse.warehouse.warehouse import Warehouse
 
 Given: TypeAlias = Mapping[str, Any] | Callable[[str, int, int], Any]
@@ -27,15 +28,34 @@ _MOST_FAILED_FETCHES = 3
 
 @dataclass
 class Candles:
-    """What could be had of one symbol."""
+    """What could be had of one symbol, over the spans that are `needed`."""
 
+    needed: list[Span]
     feed: Feed | None = None
     failures: list[tuple[Span, str]] = field(default_factory=list)
 
+    @property
+    def span(self) -> Span:
+        return Span(self.needed[0].start_ms, self.needed[-1].end_ms)
+
     def cause(self, call: Call) -> str:
         """Why there is no candle at a call's time."""
-        causes = (cause for span, cause in self.failures if span.start_ms <= call.start_ms <= span.end_ms)
+        causes = (cause for span, cause in self.failures if span.start_ms <= call.start_ms < span.end_ms)
         return next(causes, f"{call.symbol} has no candle at {format_time(call.start_ms)}.")
+
+    @contextmanager
+    def noting_failure(self, span: Span = ALL_TIME) -> Iterator[None]:
+        try:
+            yield
+        except TapehouseError as error:
+            self.failures.append((span, str(error)))
+
+    def keep(self, data: MarketData) -> None:
+        """With enough before each span for the journal's features, and after it for an entry that a pause delays."""
+        [feed] = data.feeds.values()
+        before_ms, after_ms = WARMUP_MINUTES * MINUTE_MS, (MAX_PADDED_MINUTES + 1) * MINUTE_MS
+        kept = merge((span.start_ms - before_ms, span.end_ms + after_ms) for span in self.needed)
+        self.feed = replace(feed, minutes=concatenate(feed.minutes.between(*span) for span in kept))
 
 
 @dataclass(frozen=True)
@@ -48,51 +68,46 @@ class CandleSource:
 
     def load(self, calls: Sequence[Call], needs: Callable[[Call], Span]) -> dict[str, Candles]:
         """`needs` gives the minutes that a call reads. A symbol that fails does not stop the others."""
-        if self.given is None and self.warehouse:
-            find_instruments(self.warehouse, [], self.exchange)  # an unknown exchange is no one symbol's fault
         spans = defaultdict(list)
         for call in calls:
             spans[call.symbol].append(needs(call))
-        loaded = {symbol: Candles() for symbol in spans}
+        loaded = {symbol: Candles(merge(needed)) for symbol, needed in spans.items()}
+        if self.given is None and self.warehouse:
+            self._read(self.warehouse, loaded)
+            return loaded
         for symbol, candles in loaded.items():
-            needed = merge(spans[symbol])
-            try:
-                candles.feed = _trimmed(self._feed(symbol, needed, candles.failures), needed)
-            except (TapehouseError, OSError) as error:
-                candles.failures = [(_hull(needed), str(error))]
+            with candles.noting_failure():
+                frames = {symbol: _given_frame(self.given or {}, symbol, candles.span)}
+                candles.keep(MarketData.from_frames(frames, None, None, [symbol], self.exchange))
         return loaded
 
-    def _feed(self, symbol: str, needed: list[Span], failures: list[tuple[Span, str]]) -> Feed:
-        if self.given is not None:
-            [feed] = MarketData.from_frames(
-                {symbol: _given_frame(self.given, symbol, _hull(needed))}, None, None, [symbol], self.exchange
-            ).feeds.values()
-            return feed
-        if self.warehouse is None:
-            raise DataError("No warehouse and no candles were given.")
-        [instrument] = find_instruments(self.warehouse, [symbol], self.exchange)
-        self._fetch(self.warehouse, instrument, needed, failures)
-        data = MarketData(self.warehouse)
-        data.load({instrument: _hull(needed)}, {})
-        [feed] = data.feeds.values()
-        return feed
+    def _read(self, warehouse: Warehouse, loaded: dict[str, Candles]) -> None:
+        found: list[tuple[Candles, Instrument, list[Span]]] = []
+        with warehouse.connect():
+            find_instruments(warehouse, [], self.exchange)  # an unknown exchange is no one symbol's fault
+            for symbol, candles in loaded.items():
+                with candles.noting_failure():
+                    [instrument] = find_instruments(warehouse, [symbol], self.exchange)
+                    found.append((candles, instrument, self._lacking_days(warehouse, instrument, candles.needed)))
+        for candles, instrument, lacking in found:
+            for days in lacking:
+                with candles.noting_failure(days):
+                    if len(candles.failures) >= _MOST_FAILED_FETCHES and not self.offline:
+                        raise DataError(f"More of {instrument} was not fetched, because fetches keep failing.")
+                    fetch_missing(
+                        warehouse, instrument, *days, warmup_from_ms=None, offline=self.offline, base_url=self.base_url
+                    )
+        with warehouse.connect():
+            for candles, instrument, _ in found:
+                with candles.noting_failure():
+                    data = MarketData(warehouse)
+                    data.load({instrument: candles.span}, {})
+                    candles.keep(data)
 
-    def _fetch(
-        self, warehouse: Warehouse, instrument: Instrument, needed: list[Span], failures: list[tuple[Span, str]]
-    ) -> None:
+    def _lacking_days(self, warehouse: Warehouse, instrument: Instrument, needed: list[Span]) -> list[Span]:
         kinds = ["bars", "funding"] if instrument.is_perpetual and not self.offline else ["bars"]
         held = [held_ranges(warehouse, instrument, kind) for kind in kinds]
-        lacking = [part for span in needed for ranges in held for part in subtract(span, ranges)]
-        for days in merge(part.widened(DAY_MS) for part in lacking):
-            if len(failures) >= _MOST_FAILED_FETCHES and not self.offline:
-                failures.append((days, f"{instrument} was not fetched, because the fetches before it failed."))
-                continue
-            try:
-                fetch_missing(
-                    warehouse, instrument, *days, warmup_from_ms=None, offline=self.offline, base_url=self.base_url
-                )
-            except DataError as error:
-                failures.append((days, str(error)))
+        return merge(part.widened(DAY_MS) for ranges in held for part in subtract_all(needed, ranges))
 
 
 def _given_frame(given: Given, symbol: str, span: Span) -> Any:
@@ -106,14 +121,3 @@ def _given_frame(given: Given, symbol: str, span: Span) -> Any:
     if frame is None:
         raise DataError(f"No candles were given for {symbol}.")
     return frame
-
-
-def _hull(spans: list[Span]) -> Span:
-    return Span(spans[0].start_ms, spans[-1].end_ms)
-
-
-def _trimmed(feed: Feed, needed: list[Span]) -> Feed:
-    """It keeps enough before each span for the journal's features, and after it for an entry that a pause delays."""
-    before_ms, after_ms = WARMUP_MINUTES * MINUTE_MS, (MAX_PADDED_MINUTES + 1) * MINUTE_MS
-    kept = merge((span.start_ms - before_ms, span.end_ms + after_ms) for span in needed)
-    return replace(feed, minutes=concatenate(feed.minutes.between(*span) for span in kept))

@@ -45,10 +45,9 @@ def _open(
 ) -> tuple[SignalTester, Any]:
     if (file is None) == (query is None):
         raise InputError("Give a FILE of signals or --query, not both.")
-    warehouse, given = Warehouse(db), parse_assignments(settings, "--set")
-    if options_as_settings := given.keys() & {"warehouse", "candles", "plan", *options}:
-        validated(SignalSettings, nested({name: given[name] for name in options_as_settings}))
-    return SignalTester(warehouse, **options, **given), warehouse.arrow(query) if query else file
+    warehouse, given = Warehouse(db), nested(parse_assignments(settings, "--set"))
+    validated(SignalSettings, given)  # so that no setting can pass for one of the tester's other arguments
+    return SignalTester(warehouse, **options, **given), file or warehouse.arrow(query or "")
 
 
 @click.group()

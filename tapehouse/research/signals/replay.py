@@ -98,8 +98,8 @@ def replay(all_orders: Sequence[Orders], settings: Settings) -> Simulation | Non
         return None
     simulation = Simulation(_plan(legs, settings))
     x, simulation.link.exit_plan = simulation.exchange.state, {}
-    for leg in x.legs[: len(legs)]:
-        leg.share = settings.size_pct / 100
+    for index in range(len(legs)):
+        x.legs[index].share = settings.size_pct / 100
     # The exchange takes no order before it has seen a price, and a signal may come on the first minute held.
     for market, feed in zip(x.markets, simulation.plan.feeds.values(), strict=False):
         market.price = market.valued_at = feed.minutes.open[0]

@@ -63,8 +63,8 @@ class Result:
 
 
 def statistics_of(results: Sequence[Result]) -> Statistics:
-    """Of the trades that had their whole life's candles."""
-    trades = [result for result in results if result.entered and not result.truncated]
+    """Truncated trades count: to leave out a coin that was delisted would hide its loss."""
+    trades = [result for result in results if result.entered]
 
     def figures(some: list[Result]) -> Figures:
         risk_rewards = [100 * one.net_pnl / stop for one in some if (stop := one.decision.rules.hard_stop)]

@@ -89,13 +89,15 @@ class Returns:
 
     def _trades(self, action: Action, exits: slice, signals: Ints) -> tuple[Floats, Bools]:
         """By exit plan and signal: the net return, and whether there was a whole trade."""
-        exit_ms, net_pnl, is_whole = (values[:, signals] for values in self._replays[-1 if action == "invert" else 1])
+        replays = self._replays[-1 if action == "invert" else 1]
         *others, life = self._plans[action][exits].T
-        order = (exit_ms << _RULE_BITS) + np.arange(len(exit_ms))[:, None]
+        # Each exit's time, with its rule's number in the low bits.
+        order = (replays.exit_ms[:, signals] << _RULE_BITS) + np.arange(len(replays.exit_ms))[:, None]
         first = order[life]
         for rule in others:
             np.minimum(first, order[rule], out=first)
-        return np.take_along_axis(net_pnl, first & (2**_RULE_BITS - 1), axis=0), is_whole[life]
+        net_pnl = np.take_along_axis(replays.net_pnl[:, signals], first & (2**_RULE_BITS - 1), axis=0)
+        return net_pnl, replays.is_whole[:, signals][life]
 
     def totals(self, signals: Ints, clear_minutes: Floats) -> tuple[Floats, Floats]:
         """Each set's sum of returns and count of trades. A signal counts only for lives under its `clear_minutes`."""

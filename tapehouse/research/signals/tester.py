@@ -92,7 +92,7 @@ class SignalTester:
         candles = self._source.load(calls, lambda call: _before(call, lookback))
         decisions = decide(calls, candles, self._rulebook)
         if blind := [decision.call for decision in decisions if decision.pressure is None]:
-            log.warning(f"{len(blind)} of the signals have no pressure. {candles[blind[0].symbol].cause(blind[0])}")
+            log.warning(f"Signals without pressure: {len(blind)}. {candles[blind[0].symbol].cause(blind[0])}")
         return decisions
 
     def backtest(self, signals: Any, *, name: str | None = None, store: bool = True) -> SignalBacktest:
@@ -110,7 +110,7 @@ class SignalTester:
                 f"and {in_sample} of the {len(calls)} signals are earlier."
             )
         if cut := sum(result.entered and result.truncated for result in results):
-            notes.append(f"{cut} of the trades are truncated: the candles end before their life does.")
+            notes.append(f"Trades that are truncated, as the candles end before their life does: {cut}.")
         runs = [run_of(simulation, results, dropped, name or _name_of(signals), notes) for simulation in simulations]
         if store and self.warehouse:
             for run in reversed(runs):

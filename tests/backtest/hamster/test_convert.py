@@ -5,6 +5,7 @@ import tomllib
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from tapehouse import Warehouse
 from tapehouse.backtest.config import RunConfig, validated
 from tapehouse.backtest.hamster.conversion import Conversion, convert_files
 from tapehouse.research.space import parse_values
+from tests.research.signals.markets import walk
 
 LEVEL = {"id": 1, "type": "EMA", "source": "hl2", "len": 7, "multiplier": 0.98, "lot_x": 0.5, "order_type": "limit"}
 CONVERTED_LEVEL = {"average": "EMA", "source": "hl2", "length": 7, "multiplier": 0.98, "lot": 0.5}
@@ -163,6 +165,15 @@ def test_no_text_escapes_its_comment(source, reason):
     assert tomllib.loads(Conversion({"name": "a"}, skipped={source: reason}).to_toml()) == {"name": "a"}
 
 
+def test_the_converted_sweep_runs(cli, convert, db, tmp_path):
+    mining = [{"name": "settings[*].mrs2.ma_long.multiplier", "values": ["0.99", "0.5"]}]
+    own = strategy(symbol="XUSDT", exchange="Binance")
+    (config := tmp_path / "run.toml").write_text(convert({"parameter_mining": mining}, own).to_toml())
+    pd.DataFrame(walk(3000, 0)).to_csv(tmp_path / "candles.csv", index=False)
+    cli("import", tmp_path / "candles.csv", "--exchange", "binance-um", "--symbol", "XUSDT")
+    assert json.loads(cli("sweep", "--config", config, "--offline", "--workers", 1, "--json").stdout)["runs"] == 2
+
+
 def test_the_real_sweep_keeps_all_its_runs(real_data):
     folder = real_data / "peers/hamster-bot"
     conversion = convert_files(folder / "config_tester_sweep.json", folder / "mrs2_long.json")
@@ -175,7 +186,17 @@ def test_the_real_strategy_file_trades_real_klines_at_its_levels(cli, db, real_d
     archive = real_data / "binance/data/futures/um/monthly/klines/FILUSDT/1m/FILUSDT-1m-2024-11.zip"
     cli("import", archive, "--exchange", "binance-um")
     cli("convert", folder / "config_tester.json", folder / "mrs2_long.json", "-o", config)
-    overrides = "--symbol FILUSDT --exchange binance-um --from 2024-11-05 --to 2024-11-11 --offline".split()
+    overrides = [
+        "--symbol",
+        "FILUSDT",
+        "--exchange",
+        "binance-um",
+        "--from",
+        "2024-11-05",
+        "--to",
+        "2024-11-11",
+        "--offline",
+    ]
     cli("backtest", "--config", config, *overrides)
     fills = Warehouse(db).query("SELECT * FROM fills WHERE is_maker ORDER BY timestamp_ms")
 

@@ -28,7 +28,8 @@ SAVED = {
     "plain.csv": "id,channel,time,symbol,side,zone_low,zone_high\n"
     "a,alpha,2024-01-15 12:00,BTCUSDT,long,42000.5,42100.25\nb,beta,2024-01-15T12:01:30Z,ETHUSDT,short,,\n",
     "sheet.csv": "\ufeffMy calls\r\n\r\nID;Channel;Date;Time;Pair;Direction;Entry from;Entry to\r\n"
-    "a;alpha;15.01.2024;12:00;#btc/usdt;BUY;42000,5;42100,25\r\n;;;;;;;\r\nb;beta;15.01.2024;12:01:30; ethusdt ;Sell;;\r\n",
+    "a;alpha;15.01.2024;12:00;#btc/usdt;BUY;42000,5;42100,25\r\n;;;;;;;\r\n"
+    "b;beta;15.01.2024;12:01:30; ethusdt ;Sell;;\r\n",
 }
 
 

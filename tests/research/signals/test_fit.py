@@ -6,18 +6,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
+from tapehouse.backtest.data import MarketData
 from tapehouse.core.errors import DataError, InputError
+from tapehouse.core.ledger import PriceSource
 from tapehouse.core.terminal import no_progress
 from tapehouse.research.signals.calls import read_calls
-from tapehouse.research.signals.candles import CandleSource
+from tapehouse.research.signals.candles import Candles, CandleSource
+from tapehouse.research.signals.decisions import Rulebook, decide
 from tapehouse.research.signals.grid import Grid
 from tapehouse.research.signals.replay import Course
+from tapehouse.research.signals.results import trade
 from tapehouse.research.signals.returns import Returns
 from tapehouse.research.signals.selection import pick
 from tapehouse.research.signals.settings import SignalSettings
 from tapehouse.research.signals.tester import SignalTester
 from tapehouse.warehouse.spans import Span
 from tests.research.signals.markets import call, random_calls, walk
+from tests.strategies.candles import START_MS
 
 COSTS = {"funding_rate": 0.001, "funding_interval_hours": 1, "merge_minutes": 0}
 SMALL = {
@@ -53,6 +58,25 @@ def test_the_grids_returns_are_those_of_a_backtest_of_each_set(seed, zone_entry)
                 expected[calls.index(result.decision.call)] = result.net_pnl
         assert returns.of_set(number, np.arange(60)) == approx(expected, abs=1e-9, nan_ok=True)
         assert (sums[number], counts[number]) == approx((np.nansum(expected), np.isfinite(expected).sum()), abs=1e-8)
+
+
+def test_they_are_on_the_tape_too():
+    rng = np.random.default_rng(0)
+    time_ms = START_MS + np.sort(rng.integers(0, 900 * 60_000, 20_000))
+    trades = {"timestamp_ms": time_ms, "price": 100 * np.exp(rng.normal(0, 0.0004, 20_000).cumsum())}
+    trades |= {"quantity": np.ones(20_000), "is_buyer_maker": rng.random(20_000) < 0.5}
+    [feed] = MarketData.from_frames(None, trades, None, ["X"], None).feeds.values()
+    calls, run_settings = read_calls(random_calls(vars(feed.minutes), 40, 0, zoned=0.5)), SignalSettings(latency_ms=900)
+    grid, candles = Grid(run_settings, SMALL), {"X": Candles([], feed)}
+    returns = Returns([Course(feed, calls)], grid, run_settings.of_the_run, no_progress)
+    for number in range(0, len(grid.exits) * len(grid.squeezes), 3):
+        decisions = decide(calls, candles, Rulebook(grid.rules(number, 2), "global"))
+        results, [simulation] = trade(decisions, candles, run_settings.of_the_run)
+        expected = [
+            one.net_pnl if one.entered and not one.truncated and not one.decision.dropped else np.nan for one in results
+        ]
+        assert returns.of_set(number, np.arange(40)) == approx(expected, abs=1e-9, nan_ok=True)
+        assert (simulation.exchange.fills["source"] == PriceSource.TAPE).any()
 
 
 def test_the_most_careful_set_within_a_standard_error_wins():
