@@ -14,9 +14,9 @@ from tapehouse import Warehouse
 
 # What the script keeps of each format: time, price, quantity, is_sell, and the ids that tapehouse keeps.
 KEPT = {
-    "binance-um": """agg_trade_id, price, quantity, first_trade_id, last_trade_id,
+    "binance-um": """agg_trade_id, price, quantity, last_trade_id - first_trade_id + 1,
         epoch_ms(transact_time) AS time, is_buyer_maker AS is_sell""",
-    "binance-spot": """column0 AS id, column1 AS price, column2 AS quantity, column3, column4,
+    "binance-spot": """column0 AS id, column1 AS price, column2 AS quantity, column4 - column3 + 1,
         make_timestamp(column5) AS time, column6 AS is_sell""",
     "bybit-linear": """make_timestamp((timestamp * 1e6)::BIGINT) AS time, price, size AS quantity,
         side = 'Sell' AS is_sell""",

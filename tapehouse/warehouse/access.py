@@ -35,6 +35,10 @@ class WarehouseBusyError(DataError):
     """Another process kept the file for longer than the wait allows: try again later."""
 
 
+class WarehouseWriteError(DataError):
+    """The file cannot be written, as on a full disk: make room."""
+
+
 def quote(text: object) -> str:
     """`text` as a SQL string, for statements that take no parameters."""
     return "'" + str(text).replace("'", "''") + "'"
@@ -91,7 +95,9 @@ class Gate:
         except (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as error:
             if not write:
                 raise
-            raise DataError(f"{self._path} could not be written, and keeps what it held before: {error}") from error
+            raise WarehouseWriteError(
+                f"{self._path} could not be written, and keeps what it held before: {error}"
+            ) from error
         finally:
             self._thread.connection = None
             self._leave()

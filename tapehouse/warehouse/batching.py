@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from tapehouse.core.errors import TapehouseError
-from tapehouse.warehouse.access import LOCK_POLL_SECONDS
+from tapehouse.warehouse.access import LOCK_POLL_SECONDS, WarehouseBusyError, WarehouseWriteError
 from tapehouse.warehouse.datasets import Landed, Parcel, Refused
 from tapehouse.warehouse.landing import Loaded, land, land_together, load
 from tapehouse.warehouse.warehouse import Warehouse
@@ -20,13 +20,15 @@ _GROUP_PARCELS = 200
 def land_each(warehouse: Warehouse, parcels: Iterable[Parcel]) -> list[Landed | Refused]:
     """One result a parcel, in order. A bad parcel does not stop the others; a warehouse that cannot be written does."""
     results: list[Landed | Refused] = []
-    steps = _steps(parcels)
+    steps, has_had_a_turn = _steps(parcels), False
     for first in steps:
-        if isinstance(first, Refused):
-            results.append(first)
+        # On its own, the first parcel is read while the file is being made.
+        if isinstance(first, Refused) or (isinstance(first, Parcel) and not warehouse.path.exists()):
+            results += _take(warehouse, first)
             continue
-        if results:
+        if has_had_a_turn:
             time.sleep(3 * LOCK_POLL_SECONDS)
+        has_had_a_turn = True
         with warehouse.connect(write=True):
             turn_ends = time.monotonic() + _TURN_SECONDS
             for step in chain([first], steps):
@@ -43,6 +45,8 @@ def _take(warehouse: Warehouse, step: Parcel | list[Loaded] | Refused) -> Iterab
         return land_together(warehouse, step)
     try:
         return [land(warehouse, step)]
+    except (WarehouseBusyError, WarehouseWriteError):
+        raise
     except (TapehouseError, OSError) as error:
         return [Refused(step.source, str(error))]
 

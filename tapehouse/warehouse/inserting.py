@@ -14,7 +14,6 @@ from tapehouse.warehouse.columns import Columns
 
 _MAY_BE_UNKNOWN = {
     "buy_volume", "sell_volume", "quote_volume", "trade_count", "contracts", "interval_hours", "mark_price", "notional",
-    "first_trade_id",
 }  # fmt: skip
 
 

@@ -129,9 +129,11 @@ class _Arrival:
             self.bars.add(_with_quantity(self._parcel, batch))
             if "agg_trade_id" not in batch:
                 batch["agg_trade_id"] = np.arange(rows_before, rows_before + len(batch["size"]))
-            fine_time = np.zeros(len(batch["size"]), np.int32)
-            fine_time[:] = batch.pop("nanoseconds", 0)
-            batch["fine_time"] = fine_time * 1000 + batch.pop("microseconds", 0)
+            batch.pop("first_trade_id", None)
+            batch["fine_time"] = np.multiply(
+                batch.pop("nanoseconds", 0), 1000, out=np.empty(len(batch["size"]), np.int32), dtype=np.int32
+            )
+            batch["fine_time"] += batch.pop("microseconds", 0)
             if "is_side_known" in batch:
                 batch["is_buyer_maker"] = np.ma.masked_where(~batch.pop("is_side_known"), batch["is_buyer_maker"])
         elif "buy_volume" in batch and "sell_volume" not in batch:

@@ -113,6 +113,7 @@ def test_the_sizes_of_chunks_and_batches_change_nothing(read, chunk_bytes, batch
         ("2024-13-01 00:00:00,c,1,9,Buy", "not a time"),
         ("1704067200002,c,1,,Buy", "id is '', not a whole number"),
         ("1704067200002,c,1,9,unknown", "side is 'unknown', not a side"),
+        ('1704067200002,c,"1,009",1,Buy', "line 4: a cell holds the separator"),
         ("1704067200002,c,1", "line 4: the row ends early"),
     ],
 )

@@ -47,14 +47,14 @@ CREATE TABLE stored_trades (
     -- The time past the millisecond with its halves swapped, so that a source pays only for the digits that it has.
     fine_time INTEGER USING COMPRESSION bitpacking,
     agg_trade_id BIGINT USING COMPRESSION bitpacking,
-    price DOUBLE,
+    price DOUBLE USING COMPRESSION alp,
     -- In the exchange's own unit, which has few digits.
-    size DOUBLE,
+    size DOUBLE USING COMPRESSION alp,
     -- 0 where size is coin. Else it is contracts, each of this much coin or, if negative, quote currency.
     multiplier DOUBLE USING COMPRESSION rle,
-    first_trade_id BIGINT USING COMPRESSION bitpacking,
     trade_count INTEGER USING COMPRESSION bitpacking,
     is_buyer_maker BOOLEAN USING COMPRESSION bitpacking,
+    first_trade_id BIGINT AS (0),
     microseconds INTEGER AS (fine_time % 1000),
     nanoseconds INTEGER AS (fine_time // 1000),
     contract_size DOUBLE AS (nullif(abs(multiplier), 0)),

@@ -15,8 +15,6 @@ SELECT
     is_buyer_maker,
     if(trades.contract_size IS NULL, NULL, size) AS contracts,
     trade_count,
-    first_trade_id,
-    first_trade_id + trade_count - 1 AS last_trade_id,
     (timestamp_ms * 1000 + microseconds) * 1000 + nanoseconds AS timestamp_ns
 FROM stored_trades AS trades
 JOIN instruments USING (instrument_id);

@@ -100,12 +100,15 @@ class Archive:
     table: TextTable
     symbols: Sequence[str]
     with_rules: Callable[[Instrument], Instrument]  # for a contract size that the symbol does not tell
+    symbol_for: Callable[[str, str | None], str] | None = None
 
     @property
     def name(self) -> str:
         return self.table.path.name
 
     def symbol(self, named: str | None) -> str:
+        if self.symbol_for:
+            return self.symbol_for(self.name, named)
         if symbol := self.symbols[0] if self.symbols else named:
             return symbol
         raise InputError(f"{self.name} does not say which symbol it holds. Name it with --symbol.")

@@ -41,7 +41,7 @@ def _without_voided(rows: Columns) -> Columns:
 
 def _agg_trades(rows: Columns, instrument: Instrument) -> Columns:
     rows["trade_count"] = rows.pop("last_trade_id")
-    rows["trade_count"] -= rows["first_trade_id"] - 1
+    rows["trade_count"] -= rows.pop("first_trade_id") - 1
     return _without_voided(rows)
 
 
@@ -144,7 +144,7 @@ _FORMATS = {
             "agg_trade_id": Field("id", "INTEGER"),
             **_numbers(price="price", size="qty"),
         },
-        lambda rows, _: _without_voided(rows | {"first_trade_id": rows["agg_trade_id"]}),
+        lambda rows, _: _without_voided(rows),
     ),
     "klines": _Format(
         "klines",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,11 +21,17 @@ _SUFFIXES = (".zip", ".gz", ".csv", ".json")
 
 
 def archive_parcels(
-    warehouse: Warehouse, path: Path, exchange: str | None = None, symbol: str | None = None
+    warehouse: Warehouse,
+    path: Path,
+    exchange: str | None = None,
+    symbol: str | None = None,
+    *,
+    symbol_for: Callable[[str, str | None], str] | None = None,
 ) -> list[Parcel] | None:
     """The parcels of an exchange's archive, or None if the file is not one.
 
-    An `exchange` that is not a known one is the name under which they land.
+    An `exchange` that is not a known one is the name under which they land. `symbol_for` chooses the symbol,
+    from the file's name and the symbol that it names.
     """
     if path.suffix.lower() not in _SUFFIXES:
         return None
@@ -34,12 +41,12 @@ def archive_parcels(
             held = catalog.stored_instruments(connection, catalog.is_instrument(instrument))
         return next(iter(held.values()), instrument)
 
-    archive = Archive(TextTable(path), [symbol.upper()] if symbol else [], known)
+    archive = Archive(TextTable(path), [symbol.upper()] if symbol else [], known, symbol_for)
     if (source := _source(archive, exchange)) is None:
         return None
     checksum = path.with_name(path.name + CHECKSUM_SUFFIX)
     sha256 = verify(path, checksum.read_bytes()) if checksum.is_file() else None
-    parcels = [replace(parcel, sha256=sha256, may_be_excerpt=True) for parcel in source.read(archive)]
+    parcels = [replace(parcel, sha256=sha256, may_be_excerpt=sha256 is None) for parcel in source.read(archive)]
     if exchange is None or exchange == source.name:
         return parcels
     return [

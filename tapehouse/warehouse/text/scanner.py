@@ -211,7 +211,7 @@ def scan(
         for cell in range(len(kinds)):
             kind = kinds[cell]
             start = _after_padding(text, position) if _at(text, position) <= _QUOTE else position
-            is_read = True
+            is_read, is_quoted = True, start > position and _at(text, start - 1) == _QUOTE
             if kind == Kind.INTEGER:
                 is_negative = _at(text, start) == _MINUS
                 value, position = _digits(text, start + is_negative, 0)
@@ -239,6 +239,8 @@ def scan(
             slot += np.uintp(kind != Kind.SKIP)
             if _at(text, position) != delimiter:
                 position = _after_padding(text, position)
+            if is_quoted and _at(text, position - 1) > _QUOTE:  # a delimiter within quotes would shift the columns
+                is_read = False
             if not is_read or not (_at(text, position) == delimiter or _at(text, position) == _NEWLINE):
                 return line_start, row, lines, cell
             if _at(text, position) == delimiter:

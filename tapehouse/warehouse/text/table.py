@@ -161,6 +161,8 @@ class TextTable:
 
     def _fault(self, line: bytes, number: int, cell: int, field: Field | None) -> DataError:
         cells = line.decode("utf-8", "replace").strip().split(self._head.delimiter)
+        if cell < len(cells) and cells[cell].count('"') == 1:
+            return DataError(f"{self.path.name}, line {number}: a cell holds the separator. Save numbers without it.")
         if cell >= len(cells) or field is None:
             return DataError(f"{self.path.name}, line {number}: the row ends early, after {len(cells)} columns.")
         return DataError(
