@@ -61,7 +61,7 @@ class Library:
         for table in parse_header(sql.removeprefix("\ufeff"), path.name).tables.values():
             self._project.inside(path.parent / (table.file or ""))
 
-    def parameters(self, reference: str) -> dict[str, Any]:
+    def parameters(self, reference: str) -> Mapping[str, Any]:
         return load_program(self.locate(reference)).parameters
 
     def folders(self) -> dict[str, int]:

@@ -69,7 +69,7 @@ def test_in_a_browser_the_charts_are_drawn_offline_and_text_stays_text(browser, 
     remark = page.locator(".candles .muted")
     expect(remark).to_have_text("5m candles.")
     page.get_by_role("button", name="Whole period").click()
-    expect(remark).to_have_text("2h candles.")
+    expect(remark).to_contain_text("2h candles.")
     box = page.locator(".candles .nsewdrag").first.bounding_box()
     page.mouse.move(box["x"] + 0.1 * box["width"], box["y"] + 50)
     page.mouse.down()

@@ -60,7 +60,6 @@ def test_from_an_empty_warehouse_to_a_comparison(served, mirror):
     with chromium() as browser:
         tab = Tab(browser)
         page = tab.page
-        expect.set_options(timeout=30_000)
         page.goto(served.address)
         expect(page.get_by_text("The warehouse is empty")).to_be_visible()
         assert "token" not in page.url

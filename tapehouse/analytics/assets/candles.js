@@ -75,11 +75,12 @@ function asTrades(columns) {
   return columns.length ? columns[0].values.map((_, row) => asTrade(row)) : [];
 }
 
-// Evenly spread, so that no stretch looks idle.
-function sampleOf(trades, room) {
+// Evenly spread, so that no stretch looks idle. The step is odd, as longs and shorts often take turns.
+function sampleOf(trades, room, pickedId) {
   const byResult = [...trades].sort((left, right) => left.pnl - right.pnl);
-  const every = Math.ceil(trades.length / room);
-  return trades.filter((trade, index) => index % every === 0 || trade === byResult[0] || trade === byResult.at(-1));
+  const kept = [byResult[0]?.trade_id, byResult.at(-1)?.trade_id, pickedId];
+  const step = Math.ceil(trades.length / room) | 1;
+  return trades.filter((trade, index) => index % step === 0 || kept.includes(trade.trade_id));
 }
 
 widgets.candles = (target, { markets, trades }) => {
@@ -90,13 +91,13 @@ widgets.candles = (target, { markets, trades }) => {
   const whole = element("button", { type: "button", className: "push", onclick: () => draw() }, "Whole period");
   target.replaceChildren(element("div", { className: "toolbar" }, choice, remark, whole), canvas);
 
-  function draw(range) {
+  function draw(range, pickedId) {
     const { name, bars, minutes } = markets[choice.selectedIndex];
     const [fromMs, toMs] = range ?? [bars.time[0], bars.time.at(-1) + minutes * 60000];
     const least = (toMs - fromMs) / 60000 / (canvas.clientWidth / PIXELS_A_CANDLE);
     const step = CANDLE_MINUTES.find(length => length >= least && length % minutes === 0) ?? Math.max(minutes, CANDLE_MINUTES.at(-1));
     const inView = allTrades.filter(trade => trade.instrument === name && trade.exit_ms >= fromMs && trade.timestamp_ms <= toMs);
-    const drawn = sampleOf(inView, canvas.clientWidth / PIXELS_A_TRADE);
+    const drawn = sampleOf(inView, canvas.clientWidth / PIXELS_A_TRADE, pickedId);
     const length = step % 1440 ? (step % 60 ? `${step}m` : `${step / 60}h`) : `${step / 1440}d`;
     const omitted = drawn.length < inView.length ? ` ${drawn.length} of ${inView.length} trades, the best and worst among them; zoom in for all.` : "";
     remark.textContent = `${length} candles.${omitted}`;
@@ -127,7 +128,7 @@ widgets.candles = (target, { markets, trades }) => {
     if (index < 0) return;
     choice.selectedIndex = index;
     const margin = Math.max(trade.exit_ms - trade.timestamp_ms, 30 * markets[index].minutes * 60000);
-    draw([trade.timestamp_ms - margin, trade.exit_ms + margin]);
+    draw([trade.timestamp_ms - margin, trade.exit_ms + margin], trade.trade_id);
     target.scrollIntoView({ block: "center" });
   });
 };
