@@ -14,7 +14,9 @@ from tapehouse.core.market import Bars, Bools, Ints
 from tapehouse.core.times import format_time
 from tapehouse.trading.signals import SIDES, Signals
 
-# A cut costs as much as the history before it, so most fall in a short stretch after the first decision.
+# A cut costs as much as the history before it, so in a long one most fall just after the first decision.
+_SHORT_HISTORY_ROWS = 100_000
+_CUTS_ACROSS_A_SHORT_HISTORY = 4  # on signals, and as many off them
 _EARLY_BARS = 2000
 _EARLY_SHARE = 1 / 200
 _LATE_SHARE = 1 / 5
@@ -50,10 +52,13 @@ def check_indicator(compute: Callable[[Bars], NDArray[Any]], bars: Bars, full: N
             raise refusal(subject, str(expected[..., bar]), str(found[..., bar]), bars.time_ms[last])
 
 
-def choose_cuts(bar_count: int, signal_bars: Ints, sides: Ints) -> list[int]:
+def choose_cuts(
+    bar_count: int, signal_bars: Ints, sides: Ints, *, width: int = 1, late_share: float = _LATE_SHARE
+) -> list[int]:
     """The last bar of each cut history, ascending and seeded.
 
     A cut on a signal shows one that needs the future. A cut elsewhere shows one that the future takes back.
+    Each bar has `width` rows. One cut is on the last signal within `late_share` of the history.
     """
     chance = random.Random(bar_count)
     first = int(signal_bars[0]) if len(signal_bars) else 0
@@ -70,8 +75,12 @@ def choose_cuts(bar_count: int, signal_bars: Ints, sides: Ints) -> list[int]:
     cuts += some(range(first), 2)
     # Each side may come from a branch of its own.
     cuts += signal_bars[np.unique(sides, return_index=True)[1]].tolist()
-    late = int(bar_count * _LATE_SHARE)
-    cuts += signal_bars[signal_bars.searchsorted(late) :][:1].tolist() or [late]
+    if bar_count * width <= _SHORT_HISTORY_ROWS:
+        cuts += signal_bars[some(range(len(signal_bars)), _CUTS_ACROSS_A_SHORT_HISTORY)].tolist()
+        cuts += some(range(bar_count), _CUTS_ACROSS_A_SHORT_HISTORY)
+        late_share = 1
+    late = int((bar_count - 2) * late_share)
+    cuts += signal_bars[: signal_bars.searchsorted(late, "right")][-1:].tolist() or [late]
     return sorted({cut for cut in cuts if 0 <= cut < bar_count - 1})
 
 

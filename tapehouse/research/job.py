@@ -15,7 +15,7 @@ from tapehouse.backtest.data import Feed, MarketData
 from tapehouse.backtest.outcome import ledger_of, record_of
 from tapehouse.backtest.plan import Plan, make_plan
 from tapehouse.backtest.programs import Program
-from tapehouse.backtest.simulation import Simulation
+from tapehouse.backtest.simulation import Simulation, new_simulation
 from tapehouse.core.errors import DataError, InputError, LookAheadError, StrategyError, TapehouseError
 from tapehouse.core.market import Tape, TapeSource
 from tapehouse.core.times import DAY_MS, format_time
@@ -36,7 +36,14 @@ _MAX_SHIPPED_ROWS = 20_000_000
 class SweepJob:
     """`period` is all that it can run on. It downloads nothing, and reads no more bars."""
 
-    def __init__(self, variator: Variator, feeds: Sequence[Feed], period: Period, warehouse: Warehouse | None) -> None:
+    def __init__(
+        self,
+        variator: Variator,
+        feeds: Sequence[Feed],
+        period: Period,
+        warehouse: Warehouse | None,
+        replays_book: bool = False,
+    ) -> None:
         self.variator, self.period, self.warehouse = variator, period, warehouse
         share = MAX_TAPE_BYTES // len(feeds)
         self.feeds = [
@@ -45,11 +52,21 @@ class SweepJob:
             else replace(feed, tape=CachedTape(feed.tape, share))
             for feed in feeds
         ]
-        self._data = MarketData(warehouse, self.feeds)
+        self._data, self._replays_book = MarketData(warehouse, self.feeds), replays_book
+        if replays_book:
+            from tapehouse.backtest.book.data import BookData
+
+            self._data = BookData(warehouse, self.feeds)
         self._indicators: ArrayCache | None = ArrayCache()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SweepJob, (self.variator, [_bare(feed) for feed in self.feeds], self.period, self.warehouse)
+        return SweepJob, (
+            self.variator,
+            [_bare(feed) for feed in self.feeds],
+            self.period,
+            self.warehouse,
+            self._replays_book,
+        )
 
     @property
     def config(self) -> RunConfig:
@@ -61,7 +78,9 @@ class SweepJob:
 
     @property
     def calls_python(self) -> bool:
-        return self.config.settings.has_gate or any(program.is_called for program in self.programs)
+        return (
+            self._replays_book or self.config.settings.has_gate or any(program.is_called for program in self.programs)
+        )
 
     def trial(self, task: Task) -> Trial:
         try:
@@ -99,7 +118,7 @@ class SweepJob:
             plan.config = plan.config.model_copy(
                 update={"settings": plan.settings.model_copy(update={"equity_interval": "1h"})}
             )
-            simulation = Simulation(plan, check=task.check)
+            simulation = new_simulation(plan, check=task.check)
             with reusing(indicators):
                 simulation.run()
             return simulation
@@ -113,7 +132,7 @@ class SweepJob:
         return simulation
 
     def backtest(self, params: Mapping[str, Any], period: Period) -> BacktestResult:
-        simulation = Simulation(self._plan(params, period))
+        simulation = new_simulation(self._plan(params, period))
         simulation.run()
         return BacktestResult(record_of(simulation))
 
@@ -137,8 +156,9 @@ class SweepJob:
 
     def for_another_machine(self, remote: Callable[[TapeSource], TapeSource]) -> SweepJob:
         """A twin that opens no file. `remote` gives the stand-in for trades that are too many to send."""
-        if self.config.settings.model not in (None, ROLLING):
-            raise InputError("A stored model is in the warehouse, which a cluster cannot see. Leave out --scheduler.")
+        if self._replays_book or self.config.settings.model not in (None, ROLLING):
+            needed = "order book" if self._replays_book else "model"
+            raise InputError(f"The {needed} is in the warehouse, which a cluster cannot see. Leave out --scheduler.")
         entries = []
         for entry in self.config.strategies:
             if sql := entry.strategy.sql:

@@ -12,7 +12,7 @@ from tapehouse.backtest.data import Feed, MarketData
 from tapehouse.backtest.plan import Plan, make_plan
 from tapehouse.backtest.programs import load_program
 from tapehouse.backtest.settings import Settings
-from tapehouse.core.errors import DataError, TapehouseError
+from tapehouse.core.errors import DataError, InputError, TapehouseError
 from tapehouse.core.market import Tape
 from tapehouse.core.times import MINUTE_MS, parse_timeframe
 from tapehouse.research.axes import is_of_symbols
@@ -44,7 +44,11 @@ def load_job(variator: Variator, axes: Sequence[Axis], data: MarketData, *, is_w
     """`is_windowed` says that runs will cover different parts of the period."""
     plans = _probe(variator, [axis for axis in axes if axis.path != ALONE], data)
     period = Period(min(plan.span.start_ms for plan in plans), max(plan.span.end_ms for plan in plans))
-    feeds = list(data.feeds.values())
+    feeds = list(plans[0].data.feeds.values())
+    if any(plan.replays_book for plan in plans):
+        if not all(plan.replays_book for plan in plans):
+            raise InputError("Some of these runs replay the order book and some do not. Sweep each kind on its own.")
+        return SweepJob(variator, feeds, period, data.warehouse, replays_book=True)
     varies_data = is_windowed or any(axis.path == ALONE or is_of_symbols(variator, axis) for axis in axes)
     if varies_data and variator.config.settings.intrabar == "tape" and _is_partly_taped(feeds, Span(*period)):
         log.warning("Trades are held for only a part of this data. So that runs compare, all use intrabar = path.")

@@ -16,7 +16,7 @@ from tapehouse.core.ratios import probabilistic_sharpe
 BLOCKS = 12
 """A sweep's days are cut into this many blocks, which can be halved in 924 ways."""
 
-_CHUNK_TRIALS = 512
+_CHUNK_TRIALS = 32
 
 
 def luckiest_sharpe(trials: int, variance: float) -> float:
@@ -59,7 +59,7 @@ def cross_validate(sums: Floats, squares: Floats, days: int) -> CrossValidation 
     """
     if len(sums) < 2 or days < BLOCKS:
         return None
-    halves = np.array([np.isin(range(BLOCKS), half) for half in combinations(range(BLOCKS), BLOCKS // 2)], float).T
+    halves = np.eye(BLOCKS)[np.array(list(combinations(range(BLOCKS), BLOCKS // 2)))].sum(axis=1).T
     days_in_half = np.bincount(np.arange(days) * BLOCKS // days) @ halves
     splits = np.arange(len(days_in_half))
     other_half = splits[::-1]  # in this order, a combination's complement is as far from the end

@@ -70,9 +70,11 @@ class Processes:
 
     def __init__(self, job: Job, count: int) -> None:
         import cloudpickle
+        from loky.backend import resource_tracker
 
         self.count = count
         self._folder = tempfile.TemporaryDirectory(prefix="tapehouse-", ignore_cleanup_errors=True)
+        resource_tracker.register(self._folder.name, "folder")  # so that it goes even if this process is killed
         buffers: list[pickle.PickleBuffer] = []
         pickled, spans = cloudpickle.dumps(job, 5, buffers.append), []
         path = Path(self._folder.name) / "job"
@@ -99,8 +101,11 @@ class Processes:
         return future
 
     def close(self) -> None:
+        from loky.backend import resource_tracker
+
         self._executor.shutdown(kill_workers=True)
         self._folder.cleanup()
+        resource_tracker.unregister(self._folder.name, "folder")
 
 
 _loaded_job: Job

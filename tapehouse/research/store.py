@@ -11,8 +11,12 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+import numpy as np
+
+from tapehouse.analytics.glossary import METRICS
 from tapehouse.backtest.sweep_settings import SweepSettings
 from tapehouse.core.errors import InputError
+from tapehouse.research.overfitting import BLOCKS
 from tapehouse.research.space import Axis, Space
 from tapehouse.research.trials import Period, Trial
 
@@ -22,16 +26,24 @@ if TYPE_CHECKING:
 _SAVE_EVERY_SECONDS = 2
 _READ_ROWS = 2048
 _JSON_FIELDS = ("config", "settings", "axes", "sources")
-_TRIAL_TYPES = {
-    "number": "BIGINT",
-    "params": "JSON",
-    "metrics": "MAP(VARCHAR, DOUBLE)",
-    "symbols": "VARCHAR[]",
-    "strategies": "VARCHAR[]",
-    "block_sums": "DOUBLE[]",
-    "block_squares": "DOUBLE[]",
-    "error": "VARCHAR",
-}
+
+
+def _listed(prefix: str, count: int) -> str:
+    return f"[{', '.join(f'{prefix}_{at}' for at in range(count))}]"
+
+
+# From the flat columns of `_columns`. The same sweep may be running in another process too.
+_INSERT = f"""
+    INSERT INTO sweep_runs BY NAME
+    SELECT
+        $id AS sweep_id, number, about->'params' AS params, about->>'error' AS error,
+        (about->'symbols')::VARCHAR[] AS symbols, (about->'strategies')::VARCHAR[] AS strategies,
+        if(error IS NULL, MAP({list(METRICS)}, {_listed('metric', len(METRICS))}), MAP()) AS metrics,
+        if(error IS NULL, {_listed('sum', BLOCKS)}, []) AS block_sums,
+        if(error IS NULL, {_listed('square', BLOCKS)}, []) AS block_squares
+    FROM new_runs
+    WHERE number NOT IN (SELECT number FROM sweep_runs WHERE sweep_id = $id AND number >= $lowest)
+"""
 # One result counts once, however often it was stored.
 _OTHER_TRIALS = """
     WITH own AS (SELECT * FROM sweep_runs WHERE sweep_id = $id AND error IS NULL),
@@ -135,22 +147,15 @@ class WarehouseStore:
 
         if not self._unsaved and self._is_registered:
             return
-        sweep_id, rows = self._header.sweep_id, json.dumps([trial._asdict() for trial in self._unsaved])
-        numbers = [trial.number for trial in self._unsaved]
+        sweep_id = self._header.sweep_id
         with self._warehouse.connect(write=True, wait_seconds=wait_seconds) as connection, transaction(connection):
             if not self._is_registered:
                 row = _header_row(self._header)
                 connection.execute("DELETE FROM sweeps WHERE sweep_id = ?", [sweep_id])
                 connection.execute(f"INSERT INTO sweeps ({', '.join(row)}) VALUES (${', $'.join(row)})", row)
-            # The same sweep may be running in another process too.
-            connection.execute(
-                """
-                INSERT INTO sweep_runs BY NAME
-                SELECT $id AS sweep_id, trial.* FROM (SELECT unnest(from_json($rows, $types)) AS trial)
-                WHERE trial.number NOT IN (SELECT number FROM sweep_runs WHERE sweep_id = $id AND number >= $lowest)
-                """,
-                {"id": sweep_id, "rows": rows, "types": json.dumps([_TRIAL_TYPES]), "lowest": min(numbers, default=0)},
-            )
+            if self._unsaved:
+                connection.register("new_runs", _columns(self._unsaved))
+                connection.execute(_INSERT, {"id": sweep_id, "lowest": min(trial.number for trial in self._unsaved)})
         self._unsaved, self._is_registered = [], True
 
     def discard(self) -> None:
@@ -232,6 +237,23 @@ def _delete(warehouse: Warehouse, sweep_id: str) -> None:
     with warehouse.connect(write=True) as connection, transaction(connection):
         for table in ("sweeps", "sweep_runs"):
             connection.execute(f"DELETE FROM {table} WHERE sweep_id = ?", [sweep_id])
+
+
+def _columns(trials: Sequence[Trial]) -> dict[str, Any]:
+    """DuckDB takes flat arrays far faster than nested values."""
+    texts = ("params", "symbols", "strategies", "error")
+    columns = {
+        "number": np.array([trial.number for trial in trials], np.int64),
+        "about": np.array([json.dumps({name: getattr(trial, name) for name in texts}) for trial in trials], object),
+    }
+    tables = {
+        "metric": [list(map(trial.metrics.get, METRICS)) for trial in trials],
+        "sum": [trial.block_sums or [0] * BLOCKS for trial in trials],
+        "square": [trial.block_squares or [0] * BLOCKS for trial in trials],
+    }
+    for prefix, rows in tables.items():
+        columns |= {f"{prefix}_{at}": values.copy() for at, values in enumerate(np.array(rows, float).T)}
+    return columns
 
 
 def _header_row(header: SweepHeader) -> dict[str, object]:

@@ -36,6 +36,9 @@ LEAKS = {
     "low of the day": lambda bars: Signals.where(long=bars.close == day_low(bars)),
     "in the stop": lambda bars: Signals.where(long=bars.close > 0, stop_loss=day_low(bars)),
     "in a feature": lambda bars: Signals.where(long=bars.close > 0, feature_next=np.roll(bars.close, -1)),
+    "in the last week alone": lambda bars: Signals.where(
+        long=(bars.time_ms % 3_600_000 == 0) & ((bars.time_ms < 2e9) | (np.r_[np.diff(bars.close), 0] > 0))
+    ),
     "in the exit alone": lambda bars: Signals.where(
         long=bars.time_ms < 6e8, flat=(bars.time_ms > 9e8) & (np.r_[np.diff(bars.close), 0] < 0)
     ),

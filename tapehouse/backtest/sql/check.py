@@ -94,5 +94,6 @@ class LookAheadCheck:
         times_ms = [line.time_ms[signals.bar] for line, signals in zip(self._lines, self._full, strict=True)]
         ticks = (np.concatenate(times_ms) - self._first_ms) // self._timeframe_ms
         sides, order = np.concatenate([signals.side for signals in self._full]), ticks.argsort(stable=True)
-        cuts = choose_cuts((self._final_ms - self._first_ms) // self._timeframe_ms + 1, ticks[order], sides[order])
+        count = (self._final_ms - self._first_ms) // self._timeframe_ms + 1
+        cuts = choose_cuts(count, ticks[order], sides[order], width=len(self._lines), late_share=1)
         return [self._first_ms + cut * self._timeframe_ms for cut in cuts]
