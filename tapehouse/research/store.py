@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tapehouse.analytics.glossary import METRICS
+from tapehouse.analytics.glossary import COUNT, METRICS
 from tapehouse.backtest.sweep_settings import SweepSettings
 from tapehouse.core.errors import InputError
 from tapehouse.research.overfitting import BLOCKS
@@ -34,34 +34,50 @@ def _listed(prefix: str, count: int) -> str:
 
 # From the flat columns of `_columns`. The same sweep may be running in another process too.
 _INSERT = f"""
-    INSERT INTO sweep_runs BY NAME
+    INSERT INTO sweep_rows BY NAME
     SELECT
         $id AS sweep_id, number, about->'params' AS params, about->>'error' AS error,
         (about->'symbols')::VARCHAR[] AS symbols, (about->'strategies')::VARCHAR[] AS strategies,
-        if(error IS NULL, MAP({list(METRICS)}, {_listed('metric', len(METRICS))}), MAP()) AS metrics,
-        if(error IS NULL, {_listed('sum', BLOCKS)}, []) AS block_sums,
-        if(error IS NULL, {_listed('square', BLOCKS)}, []) AS block_squares
+        if(error IS NULL, {_listed("metric", len(METRICS))}, NULL) AS metric_values,
+        if(error IS NULL, {_listed("sum", BLOCKS)}, []) AS block_sums,
+        if(error IS NULL, {_listed("square", BLOCKS)}, []) AS block_squares
     FROM new_runs
-    WHERE number NOT IN (SELECT number FROM sweep_runs WHERE sweep_id = $id AND number >= $lowest)
+    WHERE number NOT IN (SELECT number FROM sweep_rows WHERE sweep_id = $id AND number >= $lowest)
 """
 # One result counts once, however often it was stored.
 _OTHER_TRIALS = """
-    WITH own AS (SELECT * FROM sweep_runs WHERE sweep_id = $id AND error IS NULL),
+    WITH swept AS NOT MATERIALIZED (
+        SELECT
+            sweep_id, symbols, strategies, start_ms, end_ms,
+            metric_values[list_position(metric_names, 'sharpe')] AS sharpe,
+            metric_values[list_position(metric_names, 'net_pnl')] AS net_pnl
+        FROM sweep_rows JOIN sweeps USING (sweep_id)
+        WHERE error IS NULL
+    ),
+    own AS (SELECT symbols, strategies, sharpe, net_pnl FROM swept WHERE sweep_id = $id),
     tried AS (
-        SELECT metrics, symbols, strategies, start_ms, end_ms FROM sweep_runs JOIN sweeps USING (sweep_id)
-        WHERE sweep_id <> $id AND error IS NULL
+        SELECT * EXCLUDE (sweep_id) FROM swept WHERE sweep_id <> $id
         UNION ALL
-        SELECT metrics, string_split(symbol, ', '), string_split(strategy, ', '), start_ms, end_ms FROM runs
+        SELECT split(symbol, ', '), split(strategy, ', '), start_ms, end_ms, metrics['sharpe'], metrics['net_pnl']
+        FROM runs
     ),
     others AS (
-        SELECT metrics['sharpe'] AS sharpe, metrics['net_pnl'], metrics['total_trades'] FROM tried
+        SELECT sharpe, net_pnl FROM tried
         WHERE start_ms < $end_ms AND end_ms > $start_ms
-            AND list_has_any(symbols, (SELECT list(DISTINCT symbol) FROM own, unnest(symbols) AS used(symbol)))
-            AND list_has_any(strategies, (SELECT list(DISTINCT name) FROM own, unnest(strategies) AS used(name)))
+            AND list_has_any(symbols, (SELECT flatten(list(DISTINCT symbols)) FROM own))
+            AND list_has_any(strategies, (SELECT flatten(list(DISTINCT strategies)) FROM own))
         EXCEPT
-        SELECT metrics['sharpe'], metrics['net_pnl'], metrics['total_trades'] FROM own
+        SELECT sharpe, net_pnl FROM own
     )
     SELECT coalesce(sharpe, 'NaN') AS sharpe FROM others ORDER BY sharpe
+"""
+_READ = """
+    SELECT
+        number, params, list_transform($names, lambda name: metric_values[list_position(metric_names, name)]),
+        symbols, strategies, block_sums, block_squares, error
+    FROM sweep_rows JOIN sweeps USING (sweep_id)
+    WHERE sweep_id = $id AND number IN ({numbers})
+    ORDER BY number
 """
 
 
@@ -154,6 +170,8 @@ class WarehouseStore:
                 connection.execute("DELETE FROM sweeps WHERE sweep_id = ?", [sweep_id])
                 connection.execute(f"INSERT INTO sweeps ({', '.join(row)}) VALUES (${', $'.join(row)})", row)
             if self._unsaved:
+                # Or closing would merge these rows with the earlier ones, in memory that grows with the sweep.
+                connection.execute("SET max_vacuum_tasks = 0")
                 connection.register("new_runs", _columns(self._unsaved))
                 connection.execute(_INSERT, {"id": sweep_id, "lowest": min(trial.number for trial in self._unsaved)})
         self._unsaved, self._is_registered = [], True
@@ -164,22 +182,23 @@ class WarehouseStore:
             _delete(self._warehouse, self._header.sweep_id)
 
     def numbers(self) -> list[int]:
-        query = "SELECT number FROM sweep_runs WHERE sweep_id = ? ORDER BY number"
+        query = "SELECT number FROM sweep_rows WHERE sweep_id = ? ORDER BY number"
         with self._warehouse.connect() as connection:
             return list(map(int, connection.execute(query, [self._header.sweep_id]).fetchnumpy()["number"]))
 
     def read(self, metrics: Collection[str] | None = None, numbers: Collection[int] | None = None) -> Iterator[Trial]:
         """A page at a time, so that neither memory nor the file's lock is held for long."""
-        picked = "metrics" if metrics is None else "map($metrics, list_transform($metrics, lambda name: metrics[name]))"
-        columns = ", ".join(picked if name == "metrics" else name for name in Trial._fields)
-        arguments = {"id": self._header.sweep_id} | ({} if metrics is None else {"metrics": sorted(set(metrics))})
+        names = list(METRICS if metrics is None else metrics)
         wanted = self.numbers() if numbers is None else sorted(numbers)
         for first in range(0, len(wanted), _READ_ROWS):
-            page = ", ".join(map(str, wanted[first : first + _READ_ROWS]))
-            query = f"SELECT {columns} FROM sweep_runs WHERE sweep_id = $id AND number IN ({page}) ORDER BY number"
+            query = _READ.format(numbers=", ".join(map(str, wanted[first : first + _READ_ROWS])))
             with self._warehouse.connect() as connection:
-                rows = connection.execute(query, arguments).fetchall()
-            yield from (Trial(number, json.loads(params), *rest) for number, params, *rest in rows)
+                rows = connection.execute(query, {"id": self._header.sweep_id, "names": names}).fetchall()
+            for number, params, values, *rest, error in rows:
+                figures = (
+                    {} if error is not None else dict(zip(names, map(_whole_if_count, names, values), strict=True))
+                )
+                yield Trial(number, json.loads(params), figures, *rest)._replace(error=error)
 
     def other_sharpes(self) -> Sequence[float]:
         arguments = {"id": self._header.sweep_id, **self._header.period._asdict()}
@@ -199,7 +218,7 @@ def list_sweeps(warehouse: Warehouse) -> list[SweepListing]:
     """Newest first."""
     query = """
         SELECT sweep_id, created_at, name, count(number), planned_runs
-        FROM sweeps LEFT JOIN sweep_runs USING (sweep_id) GROUP BY ALL ORDER BY created_at DESC
+        FROM sweeps LEFT JOIN sweep_rows USING (sweep_id) GROUP BY ALL ORDER BY created_at DESC
     """
     with warehouse.connect() as connection:
         return [SweepListing(*row) for row in connection.execute(query).fetchall()]
@@ -235,8 +254,12 @@ def _delete(warehouse: Warehouse, sweep_id: str) -> None:
     from tapehouse.warehouse.access import transaction
 
     with warehouse.connect(write=True) as connection, transaction(connection):
-        for table in ("sweeps", "sweep_runs"):
+        for table in ("sweeps", "sweep_rows"):
             connection.execute(f"DELETE FROM {table} WHERE sweep_id = ?", [sweep_id])
+
+
+def _whole_if_count(metric: str, value: float | None) -> float | None:
+    return int(value) if value is not None and METRICS[metric].unit is COUNT else value
 
 
 def _columns(trials: Sequence[Trial]) -> dict[str, Any]:
@@ -268,4 +291,5 @@ def _header_row(header: SweepHeader) -> dict[str, object]:
         "settings": header.settings.model_dump_json(),
         "axes": json.dumps([asdict(axis) for axis in header.axes]),
         "sources": json.dumps(header.sources),
+        "metric_names": list(METRICS),
     }

@@ -290,10 +290,14 @@ def test_runs_on_partly_taped_data_all_use_bars(warehouse, make_bars, tmp_path):
 def test_a_book_replay_is_swept(db, tmp_path):
     lines = ["exchange,symbol,timestamp,local_timestamp,is_snapshot,side,price,amount"]
     # Each second the whole book moves 1 up or down, through any quote that is nearer than that.
-    for second in range(120):
-        at, mid = 1_704_067_200_000_000 + 1_000_000 * second, 100 + second % 2
-        lines += [f"own,COIN,{at},{at},true,{side},{mid + gap},50" for side, gap in (("bid", -0.01), ("ask", 0.01))]
-        lines.append(f"own,COIN,{at + 1},{at + 1},false,bid,90,1")
+    for second in range(130):
+        at, mid, before = 1_704_067_200_000_000 + 1_000_000 * second, 100 + second % 2, 101 - second % 2
+        sizes = [(before, 0), (mid, 50)] if second else [(mid, 50)]
+        lines += [
+            f"own,COIN,{at},{at},{str(not second).lower()},{side},{price + gap},{size}"
+            for price, size in sizes
+            for side, gap in (("bid", -0.01), ("ask", 0.01))
+        ]
     (tmp_path / "book.csv").write_text("\n".join(lines), "utf-8")
     engine = BacktestEngine(db)
     engine.warehouse.import_files([tmp_path / "book.csv"], market="linear")

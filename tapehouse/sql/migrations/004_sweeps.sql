@@ -12,16 +12,18 @@ CREATE TABLE sweeps (
     config JSON NOT NULL,
     settings JSON NOT NULL,
     axes JSON NOT NULL,
-    sources JSON NOT NULL
+    sources JSON NOT NULL,
+    metric_names VARCHAR[] NOT NULL
 );
 
--- One row per combination that was run. A run that failed has an error, and no metrics.
-CREATE TABLE sweep_runs (
+-- One row per combination that was run. Read it through sweep_runs.
+CREATE TABLE sweep_rows (
     sweep_id VARCHAR NOT NULL,
     -- The combination's place in the full grid.
     number BIGINT NOT NULL,
     params JSON NOT NULL,
-    metrics MAP(VARCHAR, DOUBLE) NOT NULL,
+    -- In the order of its sweep's metric_names: a map would repeat them in every row.
+    metric_values DOUBLE[],
     symbols VARCHAR[] NOT NULL,
     strategies VARCHAR[] NOT NULL,
     -- Of the daily returns in each twelfth of the period, for the probability of overfitting.
