@@ -50,7 +50,8 @@ def _fill(events, lots, best, time_ns, random):
             _write(events[count], time_ns, BookEventKind.TRADE.value, -side, tick, size, True)
             count, size = count + 1, lots[tick] - size
         elif draw < 0.15 and best[1] - best[0] > 1:
-            tick, size = best[which] + side, random.integers(1, 200)
+            # It ends its message: hftbacktest matches row by row, and would fill on a quote that the rest removes.
+            tick, size, is_last = best[which] + side, random.integers(1, 200), True
         else:
             tick = best[which] - side * (random.geometric(1 / 20 if draw < 0.8 else 1 / 200) - 1)
             size = 0 if lots[tick] and random.random() < 0.2 else random.integers(1, 200)

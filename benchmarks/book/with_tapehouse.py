@@ -47,7 +47,9 @@ def prepare(events, interval_ms):
         simulation.run()
         fills = simulation.exchange.fills
         is_quote = fills["reason"] != ExitReason.END_OF_DATA
-        return np.column_stack([fills["time_ms"], fills["side"], np.rint(fills["price"] / w.TICK).astype(int)])[is_quote]
+        return np.column_stack([fills["time_ms"], fills["side"], np.rint(fills["price"] / w.TICK).astype(int)])[
+            is_quote
+        ]
 
     return job
 

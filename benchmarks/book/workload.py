@@ -30,4 +30,8 @@ def measure(peer: str, version: str, prepare: Callable[[np.ndarray, int], Callab
     np.save(fills_path, fills)
     best = min(seconds[1:])
     figures = {"items": len(events), "warm_seconds": round(best, 4), "items_per_second": round(len(events) / best)}
-    print(json.dumps({"peer": peer, "version": version, "workload": f"book_{interval_ms}ms", **figures, "fills": len(fills)}))
+    print(
+        json.dumps(
+            {"peer": peer, "version": version, "workload": f"book_{interval_ms}ms", **figures, "fills": len(fills)}
+        )
+    )

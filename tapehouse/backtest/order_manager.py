@@ -41,6 +41,10 @@ class MockOrder(Order):
         return "cancelled" if ticket.outcome <= Outcome.UNFILLED_AT_END else "rejected"
 
     @property
+    def is_open(self) -> bool:
+        return not self._ticket.has_ended
+
+    @property
     def reason(self) -> str | None:
         ticket = self._ticket
         return Outcome(ticket.outcome).name.lower() if ticket.has_ended and ticket.outcome != Outcome.FILLED else None
@@ -165,9 +169,10 @@ class MockOrderManager:
         held = list(self.held_positions())
         if not held:
             return Position()
-        size = sum(position.side * position.size for position in held)
-        value = sum(position.size * position.entry_value for position in held) / sum(one.size for one in held)
-        value = held[0].entry_value if len(held) == 1 else value
+        size, value = held[0].side * held[0].size, held[0].entry_value
+        if len(held) > 1:
+            size = sum(position.side * position.size for position in held)
+            value = sum(position.size * position.entry_value for position in held) / sum(one.size for one in held)
         price = -1 / value if self.market.is_inverse else value
         quantity = size / price if self.market.is_inverse else size
         return Position(quantity, price, held[-1].trade.entry_ms, size / self.instrument.contract_size)

@@ -120,9 +120,8 @@ class PaperTrader:
         fills = simulation.exchange.fills[self._fills_told :][["leg", "time_ms", "side", "quantity", "price"]]
         for leg, time_ms, side, quantity, price in fills.tolist():
             verb, symbol = "bought" if side > 0 else "sold", simulation.link.managers[leg].instrument.symbol
-            log.info(
-                f"{format_time(time_ms)} {simulation.legs[leg].entry.name} {verb} {quantity:.8g} {symbol} at {price:.8g}"
-            )
+            name = simulation.legs[leg].entry.name
+            log.info(f"{format_time(time_ms)} {name} {verb} {quantity:.8g} {symbol} at {price:.8g}")
         self._fills_told += len(fills)
         log.info(f"{format_time(self._played_ms)} equity {simulation.link.managers[0].equity:.8g}")
 

@@ -21,7 +21,7 @@ from tapehouse.warehouse.warehouse import Warehouse
 @output_options
 @json_option
 @click.pass_obj
-def paper(db: Path, as_json: bool, **options: Any) -> None:
+def paper(db: Path, /, as_json: bool, **options: Any) -> None:
     """Run STRATEGY on Binance's live stream against the simulated exchange, and store the run.
 
     It takes no keys and sends no orders. The stream is recorded, and a backtest of it gives the same trades.

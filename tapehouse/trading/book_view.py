@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import islice
 from typing import NamedTuple
 
 from tapehouse.core.ledger import Record
@@ -31,12 +32,12 @@ class Book:
     @property
     def best_bid(self) -> float:
         count = self._bids.count
-        return self._bid_ranks[count - 1] if count else math.nan  # type: ignore[no-any-return]
+        return self._bid_ranks[count - 1] if count else math.nan
 
     @property
     def best_ask(self) -> float:
         count = self._asks.count
-        return -self._ask_ranks[count - 1] if count else math.nan  # type: ignore[no-any-return]
+        return -self._ask_ranks[count - 1] if count else math.nan
 
     @property
     def mid(self) -> float:
@@ -58,5 +59,6 @@ class Book:
 
 
 def _best_levels(side: Record, depth: int) -> list[Level]:
-    best = slice(max(side.count - depth, 0), side.count)
-    return list(map(Level, map(abs, side.rank[best]), side.quantity[best]))[::-1]
+    ranks, quantities = side.rank, side.quantity
+    levels = (Level(abs(ranks[at]), quantities[at]) for at in reversed(range(side.count)) if quantities[at] > 0)
+    return list(islice(levels, depth))

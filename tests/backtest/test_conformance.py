@@ -30,7 +30,9 @@ class SimulatedBroker:
             data = BookData.from_events({COIN: book}, Span(START_MS, START_MS + MINUTES * 60_000))
         else:
             bars = dict.fromkeys(("open", "high", "low", "close", "volume"), np.full(MINUTES, self.price))
-            data = MarketData.from_frames(bars | {"time_ms": START_MS + 60_000 * np.arange(MINUTES)}, None, None, [], None)
+            data = MarketData.from_frames(
+                bars | {"time_ms": START_MS + 60_000 * np.arange(MINUTES)}, None, None, [], None
+            )
         strategy, self._now_ms = Waiting(), START_MS
         config = RunConfig(settings={"book": has_book}, strategies=[{"strategy": strategy}])
         self._simulation = new_simulation(make_plan(config, data))

@@ -54,6 +54,16 @@ def test_the_book_equals_a_dictionary(rows, side):
     )
 
 
+@given(st.integers(0, 2**32), st.sampled_from([100, 3000]), st.sampled_from([0.2, 0.9]))
+def test_so_does_a_deep_book_with_many_deletions(seed, prices, deleted_share):
+    random = np.random.default_rng(seed)
+    sizes = random.integers(1, 9, 4000) * (random.random(4000) > np.repeat([0, deleted_share], [1500, 2500]))
+    changes = list(zip(random.integers(1, prices, 4000).tolist(), sizes.tolist(), strict=True))
+    rows = [(BookEventKind.SNAPSHOT, 0, 0, 0), *((BookEventKind.LEVEL, ASK, *change) for change in changes)]
+    _, found, quantities, _ = rebuild(np.zeros(1, BOOK), events_of(rows), ASK)
+    assert list(zip(found, quantities, strict=False)) == sorted(level for level in dict(changes).items() if level[1])
+
+
 def test_a_full_side_forgets_its_farthest_level():
     bids = [*range(2, MAX_LEVELS + 3), 1]
     rows = [(BookEventKind.SNAPSHOT, 0, 0, 0), *((BookEventKind.LEVEL, BID, price, 1) for price in bids)]

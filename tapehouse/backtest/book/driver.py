@@ -93,13 +93,9 @@ class BookExchange(SimulatedExchange):
         if (batch := next(self._sources[market], None)) is None:
             venue.is_exhausted = True
         else:
-            venue.events_played, venue.cursor = venue.events_played + venue.cursor, 0
+            venue.cursor = 0
             self._batches[market] = np.ascontiguousarray(batch)
             self._hold(venue.events, self._batches[market])
-
-    @property
-    def events_played(self) -> int:
-        return sum(venue.events_played + venue.cursor for venue in self.venues)
 
     def last_trade(self, market: int) -> Trade:
         time_ns, _, price, quantity, _, taker_side, _ = self._batches[market].item(self.venues[market].cursor - 1)
@@ -123,11 +119,15 @@ class DelayedLink(Link):
 
     exchange: BookExchange
 
+    def flush(self) -> None:
+        """What is queued is sent when the kernel next runs, and still at this time."""
+
     def sync(self) -> None:
         post(self.exchange.replay_address)
         self.read_news()
 
     def open_ids(self, market: int) -> Iterator[int]:
+        post(self.exchange.replay_address)
         venue = self.exchange.venues[market]
         requests = (venue.in_flight[at % MAX_IN_FLIGHT].request for at in range(venue.arrived_count, venue.sent_count))
         placing = (request.order_id for request in requests if request.action <= Action.SIGNAL and request.order_id)

@@ -27,27 +27,34 @@ def play_events(x: Exchange, replay: Replay, market: Market, venue: Venue, befor
     """Whole messages, until one concerns an order, a limit or Python."""
     events, cursor, book = event_rows(venue.events), venue.cursor, venue.book
     before_ns -= venue.latency_ns
-    was_reset = False
-    while cursor < len(events) and events[cursor].time_ns < before_ns:
-        event = events[cursor]
+    hears_all = venue.interest == Interest.ALL
+    was_reset, is_of_note = False, True  # an order may have taken from the best level since the last message
+    while cursor < len(events):
+        event = events[np.uint64(cursor)]
+        if event.time_ns >= before_ns:
+            break
         cursor += 1
         if event.kind == BookEventKind.TRADE:
             if _print_trade(x, replay, market, venue, event):
                 break
             continue
+        side = side_of(venue, event.side)
+        venue.book_stamp, venue.bids.last_trade_price, venue.asks.last_trade_price = event.exchange_time_ns, 0.0, 0.0
         if event.kind != BookEventKind.LEVEL:
             apply_event(book, event)
-            was_reset = True
+            was_reset = is_of_note = True
         elif book.is_known:
             set_level(book, event.side, event.price, event.quantity)
-            side = side_of(venue, event.side)
-            if (side.lowest_resting <= event.price) & (event.price <= side.highest_resting) and not was_reset:
+            # Without a branch: whether an event is at the top, or ends a message, cannot be predicted.
+            is_of_note |= event.side * (event.price - side.best_price) >= 0
+            if (side.lowest_resting <= event.price) & (event.price <= side.highest_resting) & (not was_reset):
                 follow_update(x, replay, market, venue, event, False)
-        if event.is_last:
+        if event.is_last & (is_of_note | hears_all):
             if was_reset and book.is_known:
                 follow_update(x, replay, market, venue, event, True)
             if _end_message(x, replay, market, venue, event, was_reset):
                 break
+            is_of_note = False
     venue.cursor = cursor
     set_time(x, replay, venue, events[cursor - 1].time_ns + venue.latency_ns)
 
@@ -62,18 +69,17 @@ def _print_trade(x: Exchange, replay: Replay, market: Market, venue: Venue, trad
         set_time(x, replay, venue, trade.time_ns + venue.latency_ns)
         fill_by_trade(x, replay, market, trade)
         venue.is_unsettled = True
+    else:
+        market.price = venue.book_price or trade.price
+        venue.is_unsettled = not venue.safe_low < market.price < venue.safe_high
     if venue.reports_trades:
         venue.owed_call = Pause.TRADE
-    if venue.is_unsettled or venue.owed_call or not venue.safe_low < trade.price < venue.safe_high:
-        return True
-    market.price = venue.book_price or trade.price
-    return False
+    return venue.is_unsettled or venue.reports_trades
 
 
 @subroutine
 def _end_message(x: Exchange, replay: Replay, market: Market, venue: Venue, last: Record, was_reset: bool) -> bool:
     book, bids, asks = venue.book, venue.bids, venue.asks
-    venue.book_stamp, bids.last_trade_price, asks.last_trade_price = last.exchange_time_ns, 0.0, 0.0
     bid = level_price(book, BID, 0) if level_count(book, BID) else 0.0
     ask = level_price(book, ASK, 0) if level_count(book, ASK) else np.inf
     has_moved = (bid != bids.best_price) | (ask != asks.best_price) | was_reset

@@ -43,11 +43,11 @@ def play(address: int, until_ns: int) -> int:
     if not x.row_count:
         open_books(x)
     send_queue(x, replay)
-    x.has_news, pause = False, _GO_ON
+    pause = _GO_ON
     while pause == _GO_ON:
         if replay.is_flooded:
             pause = Pause.FLOODED.value
-        elif not has_room(x) or x.row_count >= x.rows.length - 2:
+        elif not has_room(x) or x.row_count >= x.rows.length - 1:
             pause = Pause.BUFFER_FULL.value
         elif until_ns == FINISH:
             _finish(x, replay)
@@ -58,6 +58,7 @@ def play(address: int, until_ns: int) -> int:
             _open_minute(x)
         else:
             pause = _step(x, replay, until_ns)
+    x.has_news &= pause >= Pause.NEEDS_EVENTS.value  # the driver deals with those, and tells the strategies nothing
     return pause
 
 
@@ -72,7 +73,6 @@ def _step(x: Exchange, replay: Replay, until_ns: int) -> int:
             return _settle(x, replay, market, venue)
         if venue.owed_call:
             replay.subject, pause, venue.owed_call = index, venue.owed_call, 0
-            market.price = venue.book_price or market.price
             return int(pause)
         if venue.cursor < venue.events.length:
             event_ns = event_rows(venue.events)[venue.cursor].time_ns + venue.latency_ns
@@ -105,9 +105,8 @@ def _step(x: Exchange, replay: Replay, until_ns: int) -> int:
         send(x, replay, request_rows(x.signals)[x.next_signal])
         x.next_signal += 1
     elif now_ns == first_ns:
-        venue, market = venues[first], x.markets[first]
-        play_events(x, replay, market, venue, min(before_ns, close_ns, signal_ns, request_ns + 1, until_ns + 1))
-        venue.is_unsettled |= not venue.safe_low < market.price < venue.safe_high
+        before_ns = min(before_ns, close_ns, signal_ns, request_ns + 1, until_ns + 1)
+        play_events(x, replay, x.markets[first], venues[first], before_ns)
     else:
         return _serve(x, replay, x.markets[addressee], venues[addressee])
     return _GO_ON
@@ -141,6 +140,7 @@ def _settle(x: Exchange, replay: Replay, market: Market, venue: Venue) -> int:
     settle_orders(x, replay, market, venue)
     if venue.is_unsettled:
         return _GO_ON
+    market.price = venue.book_price or market.price
     if x.has_risk_changed or not venue.safe_low < market.price < venue.safe_high:
         x.has_risk_changed = False
         enforce_limits(x)
@@ -148,7 +148,6 @@ def _settle(x: Exchange, replay: Replay, market: Market, venue: Venue) -> int:
         for index in range(len(venues)):
             price = x.markets[index].price
             venues[index].safe_low, venues[index].safe_high = price * (1 - band), price * (1 + band)
-    market.price = venue.book_price or market.price
     return _GO_ON
 
 

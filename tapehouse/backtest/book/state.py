@@ -97,8 +97,6 @@ class Venue(Struct):
 
     events: Column
     cursor: int
-    events_played: int
-    """Before this batch."""
     is_exhausted: bool
     is_unsettled: bool
     """Its orders have to be looked at before time goes on."""

@@ -51,13 +51,18 @@ class RebuiltBook:
 
     def levels(self) -> dict[str, Records]:
         """For `snapshot_message`."""
-        bids, asks = self._books["sides"][0]
+        bids, asks = map(_occupied, self._books["sides"][0])
         blank = np.zeros(int(self.is_known))
         return {
-            "side": np.repeat([0, BID, ASK], [len(blank), bids["count"], asks["count"]]),
-            "price": np.abs(np.concatenate([blank, *(side["rank"][: side["count"]] for side in (bids, asks))])),
-            "quantity": np.concatenate([blank, *(side["quantity"][: side["count"]] for side in (bids, asks))]),
+            "side": np.repeat([0, BID, ASK], [len(blank), len(bids["rank"]), len(asks["rank"])]),
+            "price": np.abs(np.concatenate([blank, bids["rank"], asks["rank"]])),
+            "quantity": np.concatenate([blank, bids["quantity"], asks["quantity"]]),
         }
+
+
+def _occupied(side: Record) -> dict[str, Records]:
+    slots = np.flatnonzero(side["quantity"][: side["count"]] > 0)
+    return {name: side[name][slots] for name in ("rank", "quantity")}
 
 
 @kernel

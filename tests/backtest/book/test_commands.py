@@ -41,10 +41,16 @@ def lines(path):
 
 
 def test_a_replay_is_logged_stored_reported_and_repeated(cli, held, tmp_path):
-    result = json.loads(cli("backtest", "join_bid", "--symbol", "COIN", "--event-log", tmp_path / "log", "--json").stdout)
+    result = json.loads(
+        cli("backtest", "join_bid", "--symbol", "COIN", "--event-log", tmp_path / "log", "--json").stdout
+    )
     assert result["metrics"]["total_trades"] == 1
     logged = [(line["time"][17:], line["event"], line["price"], line["quantity"]) for line in lines(tmp_path / "log")]
-    assert logged[:3] == [("00.020000Z", "place", 100, 2), ("00.500000Z", "fill", 100, 1), ("01.520000Z", "modify", 100.5, 2)]
+    assert logged[:3] == [
+        ("00.020000Z", "place", 100, 2),
+        ("00.500000Z", "fill", 100, 1),
+        ("01.520000Z", "modify", 100.5, 2),
+    ]
     fill = lines(tmp_path / "log")[1]
     assert (fill["instrument"], fill["account"], fill["liquidity"]) == ("COIN", "join_bid", "maker")
     assert fill["fee"] == pytest.approx(0.03)
@@ -95,7 +101,9 @@ def test_a_bad_message_is_named_by_its_line(cli, held, tmp_path, line, message):
 
 def test_a_replay_needs_a_book_for_its_dates(cli, held):
     arguments = "backtest", "market_maker", "--symbol"
-    assert "held for 2024-01-01" in cli(*arguments, "COIN", "--from", "2024-02-01", "--to", "2024-02-02", status=2).stderr
+    assert (
+        "held for 2024-01-01" in cli(*arguments, "COIN", "--from", "2024-02-01", "--to", "2024-02-02", status=2).stderr
+    )
     assert "none is held" in cli(*arguments, "BTCUSDT", "--exchange", "binance-um", status=2).stderr
 
 

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tapehouse import Strategy
+from tapehouse.backtest.book.data import BookData
 from tapehouse.core.errors import InputError, StrategyError
 from tapehouse.core.instrument import Instrument
 from tests.backtest.book.recordings import (
@@ -14,6 +15,7 @@ from tests.backtest.book.recordings import (
     START_MS,
     Acting,
     bought,
+    events,
     fills,
     lost,
     replay,
@@ -55,6 +57,14 @@ def test_a_cancel_can_lose_the_race_to_a_fill(trade_ms, status):
     strategy = Acting({20: lambda s: s.buy(1, limit_price=100), 100: lambda s: s.orders.cancel_all()})
     replay(strategy, [OPENING, sold(trade_ms, 99, 1)])
     assert strategy.heard[status == "filled"][:2] == (min(trade_ms, 110) + 10, status)
+
+
+def test_news_is_on_time_wherever_a_batch_of_events_ends(monkeypatch):
+    messages = [OPENING, sold(100, 100, 11), update(200, BID, 99, 1), sold(300, 100, 1)]
+    monkeypatch.setattr(BookData, "events", lambda *_: (events([message]) for message in messages))
+    strategy = Acting({20: lambda s: s.buy(5, limit_price=100)})
+    replay(strategy, messages)
+    assert strategy.heard[:2] == [(110, "fill", 1), (310, "fill", 1)]
 
 
 def test_a_taker_meets_the_book_as_it_is_on_arrival():

@@ -69,7 +69,8 @@ def test_every_expectation(saved):
 
 
 @pytest.mark.parametrize(
-    "wrong", ["expect nothing", "expect position ETH1 2", "expect order-cancel quote", "expect order-place ETH1 BID 2 2500.5"]
+    "wrong",
+    ["expect nothing", "expect position ETH1 2", "expect order-cancel quote", "expect order-place ETH1 BID 2 2500.5"],
 )
 def test_each_expectation_can_fail(saved, wrong):
     with pytest.raises(ScriptFailure, match="line 10"):
@@ -139,7 +140,14 @@ def test_a_mistake_is_named(cli, saved, old, new, message):
     assert message in cli("script", saved(EXAMPLE.replace(old, new)), status=2).stderr
 
 
-@given(st.lists(st.sampled_from("+5 expect update fill wait order-place BID 1 nan --name x #".split()), max_size=8))
+@given(
+    st.lists(
+        st.sampled_from(
+            ["+5", "expect", "update", "fill", "wait", "order-place", "BID", "1", "nan", "--name", "x", "#"]
+        ),
+        max_size=8,
+    )
+)
 def test_any_line_is_read_or_refused_by_its_number(tmp_path_factory, words):
     path = tmp_path_factory.getbasetemp() / "any.script"
     path.write_text(f"{HEAD}+1 wait\n{' '.join(words)}", encoding="utf-8")
