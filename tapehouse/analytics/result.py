@@ -58,7 +58,8 @@ class BacktestResult:
         ledger, digest = self.record.ledger, hashlib.sha256()
         for records in (ledger.trades, ledger.fills, ledger.equity):
             for field in records.dtype.names or ():
-                digest.update(records[field].tobytes())
+                if field != "tag":  # only where the trade's own features are kept
+                    digest.update(records[field].tobytes())
         return digest.hexdigest()
 
     def store(self, warehouse: Warehouse) -> None:

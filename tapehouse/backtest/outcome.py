@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -89,6 +91,8 @@ def stored_config(plan: Plan) -> dict[str, Any]:
 
 def _fingerprint(simulation: Simulation) -> dict[str, str]:
     plan, digests = simulation.plan, dict(simulation.gate.fingerprint if simulation.gate else {})
+    for name in plan.settings.message_inputs:
+        digests[f"the messages of {Path(name).name}"] = hashlib.sha256(Path(name).read_bytes()).hexdigest()
     for listed, feed in plan.feeds.items():
         from_ms = min(entry.histories[listed].from_ms for entry in plan.entries if listed in entry.histories)
         digests |= feed.fingerprint(Span(from_ms or plan.span.start_ms, plan.span.end_ms))

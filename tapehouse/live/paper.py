@@ -12,6 +12,8 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 
+import numpy as np
+
 from tapehouse.analytics.result import BacktestResult
 from tapehouse.backtest.config import RunConfig
 from tapehouse.backtest.data import MarketData
@@ -93,7 +95,8 @@ class PaperTrader:
         """From the first to the latest event that makes minutes: a book's as received, or a trade as made."""
         events = batch.events
         if self._replays_book:
-            times_ns = events["time_ns"][events["kind"] != BookEventKind.BREAK]
+            is_known = (np.cumsum(events["kind"] == BookEventKind.SNAPSHOT) > 0) | (instrument in self._heard)
+            times_ns = events["time_ns"][is_known & (events["kind"] == BookEventKind.LEVEL)]
         else:
             times_ns = events["exchange_time_ns"][events["kind"] == BookEventKind.TRADE]
         if len(times_ns):
