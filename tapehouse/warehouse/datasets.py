@@ -38,7 +38,7 @@ DATASETS = {
     "trades": Dataset(
         "stored_trades",
         ("price", "size", "is_buyer_maker"),
-        ("microseconds", "nanoseconds", "agg_trade_id", "first_trade_id", "trade_count", "is_side_known"),
+        ("microseconds", "nanoseconds", "agg_trade_id", "trade_count", "is_side_known"),
         is_one_row_a_time=False,
     ),
     "klines": Dataset(

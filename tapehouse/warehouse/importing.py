@@ -72,7 +72,9 @@ def land_files(warehouse: Warehouse, paths: Paths, hints: Hints, progress: Progr
         for number, source in enumerate(sources):
             progress(number - len(slow_sources), len(sources), source.name)
             try:
-                parcels = archive_parcels(warehouse, source.path, hints.exchange, hints.symbol)
+                parcels = archive_parcels(
+                    warehouse, source.path, hints.exchange, hints.symbol, symbol_for=hints.symbol_for
+                )
                 if parcels is None and (source.path.stat().st_size > _SMALL_FILE_BYTES or book_reader(source)):
                     slow_sources.append(source)
                 elif parcels is None:

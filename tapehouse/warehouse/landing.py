@@ -129,7 +129,6 @@ class _Arrival:
             self.bars.add(_with_quantity(self._parcel, batch))
             if "agg_trade_id" not in batch:
                 batch["agg_trade_id"] = np.arange(rows_before, rows_before + len(batch["size"]))
-            batch.pop("first_trade_id", None)
             batch["fine_time"] = np.multiply(
                 batch.pop("nanoseconds", 0), 1000, out=np.empty(len(batch["size"]), np.int32), dtype=np.int32
             )

@@ -35,6 +35,11 @@ class Warehouse:
     def __repr__(self) -> str:
         return f"Warehouse({str(self.path)!r})"
 
+    @property
+    def pending_folder(self) -> Path:
+        """Where finished runs wait while the file is locked."""
+        return self.path.with_name(f"{self.path.name}.pending")
+
     def connect(self, write: bool = False, *, wait_seconds: float | None = None) -> AbstractContextManager[Connection]:
         """A DuckDB connection for a `with` block. Keep it short: it locks other processes out.
 

@@ -54,7 +54,6 @@ CREATE TABLE stored_trades (
     multiplier DOUBLE USING COMPRESSION rle,
     trade_count INTEGER USING COMPRESSION bitpacking,
     is_buyer_maker BOOLEAN USING COMPRESSION bitpacking,
-    first_trade_id BIGINT AS (0),
     microseconds INTEGER AS (fine_time % 1000),
     nanoseconds INTEGER AS (fine_time // 1000),
     contract_size DOUBLE AS (nullif(abs(multiplier), 0)),

@@ -76,5 +76,5 @@ class BinanceStream:
         if float(trade["p"]) == 0:
             return
         first_id, last_id = trade.get("f", trade_id), trade.get("l", trade_id)
-        ids = trade_id, first_id, last_id - first_id + 1
+        ids = trade_id, last_id - first_id + 1
         self.buffer.trade(time_ns, trade["T"] * NS_PER_MS, -1 if trade["m"] else 1, (trade["p"], trade["q"]), ids)

@@ -24,7 +24,7 @@ MESSAGE_FAULTS = (ValueError, TypeError, LookupError, ArithmeticError, Attribute
 
 _BLANK: list[Level] = [(0.0, 0.0)]
 _RUN = record_dtype(time_ns=int, exchange_time_ns=int, kind=int, side=int, count=int)
-_TRADE_IDS = record_dtype(agg_trade_id=int, first_trade_id=int, trade_count=int)
+_TRADE_IDS = record_dtype(agg_trade_id=int, trade_count=int)
 
 
 class Batch(NamedTuple):
@@ -32,7 +32,7 @@ class Batch(NamedTuple):
 
     events: Records
     trade_ids: dict[str, Ints] | None = None
-    """`agg_trade_id`, `first_trade_id` and `trade_count` of the TRADE events, where the source has them."""
+    """`agg_trade_id` and `trade_count` of the TRADE events, where the source has them."""
 
 
 @dataclass
@@ -86,9 +86,9 @@ class EventBuffer:
         self.update(time_ns, exchange_time_ns, bids[::-1], asks[::-1])
 
     def trade(
-        self, time_ns: int, exchange_time_ns: int, side: int, level: Level, ids: tuple[int, int, int] | None = None
+        self, time_ns: int, exchange_time_ns: int, side: int, level: Level, ids: tuple[int, int] | None = None
     ) -> None:
-        """`ids` are the trade's own, that of the first raw trade in it, and the number of those."""
+        """`ids` are the trade's own, and the number of raw trades in it."""
         self._add(time_ns, exchange_time_ns, BookEventKind.TRADE, side, [level])
         self._message_ends.append(self.count)
         self._trade_ids += ids or ()

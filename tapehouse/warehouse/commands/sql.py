@@ -36,7 +36,6 @@ log = logging.getLogger(__name__)
 @click.pass_obj
 def sql(db: Path, query: str | None, file: TextIO | None, form: str | None, output: Path | None, as_json: bool) -> None:
     """Run a query, such as "FROM ohlcv('4h') ORDER BY time". SHOW TABLES lists what there is to ask."""
-    from tapehouse.warehouse.runs import store_pending
     from tapehouse.warehouse.warehouse import Warehouse
 
     if (query is None) == (file is None):
@@ -46,9 +45,10 @@ def sql(db: Path, query: str | None, file: TextIO | None, form: str | None, outp
         raise InputError(f"The result cannot take the place of {output}. Name another file with -o.")
     suffix = output.suffix.lower().removeprefix(".") if output else ""
     form = "json" if as_json else form or (suffix if suffix in _WRITERS else "csv" if output else "table")
-    store_pending(warehouse)
-    if not warehouse.path.exists():
-        log.info(f"{db} does not exist yet, so its tables are empty.")
+    if warehouse.pending_folder.exists():
+        from tapehouse.warehouse.runs import store_pending  # which loads NumPy
+
+        store_pending(warehouse)
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
     # Through a file, so that a slow pipe does not hold the warehouse and a failed query leaves no half result.
@@ -61,6 +61,8 @@ def sql(db: Path, query: str | None, file: TextIO | None, form: str | None, outp
         else:
             with draft.open(encoding="utf-8") as text:
                 shutil.copyfileobj(text, sys.stdout)
+    if not warehouse.path.exists():
+        log.info(f"{db} does not exist yet, so its tables are empty.")
 
 
 def _read(file: TextIO) -> str:

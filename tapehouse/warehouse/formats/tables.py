@@ -225,7 +225,7 @@ def read_trades(source: Source, table: UserTable) -> Columns:
         table.integers(name) if name in table else None for name in ("id", "first_trade_id", "last_trade_id")
     )
     if first_ids is not None and last_ids is not None:
-        rows |= {"first_trade_id": first_ids, "trade_count": last_ids - first_ids + 1}
+        rows |= {"trade_count": last_ids - first_ids + 1}
     return rows if ids is None else rows | {"agg_trade_id": ids}
 
 

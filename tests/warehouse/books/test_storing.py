@@ -110,8 +110,8 @@ def test_reading_from_the_middle_opens_with_the_book_as_it_stood(warehouse, monk
 @pytest.mark.parametrize("order", [(0, 1), (1, 0), (0, 1, 0), (0, 1, 1)])
 @pytest.mark.parametrize(("link", "expected"), [("7", [("bid", 99, 3), ("ask", 101, 2)]), ("8", [])])
 def test_recordings_join_by_their_sequence_ids_in_any_order(warehouse, order, link, expected):
-    first = [OPENING, (3590, "trade", 1, (101, 1), (1, 1, 1))]
-    second = [(3610, "update", [], [(101, 2)]), (3700, "trade", -1, (99, 2), (2, 2, 1))]
+    first = [OPENING, (3590, "trade", 1, (101, 1), (1, 1))]
+    second = [(3610, "update", [], [(101, 2)]), (3700, "trade", -1, (99, 2), (2, 1))]
     for index in order:
         land_book(warehouse, recording(*(first, second)[index], links=(Links(None, "7"), Links(link, "9"))[index]))
 
@@ -124,7 +124,7 @@ def test_recordings_join_by_their_sequence_ids_in_any_order(warehouse, order, li
 def test_joined_recordings_may_share_a_millisecond_of_trades(warehouse):
     for trade_id in 1, 2, 3:
         buffer = EventBuffer()
-        buffer.trade(ns(10 + trade_id), ns(5), 1, (100, trade_id), (trade_id, trade_id, 1))
+        buffer.trade(ns(10 + trade_id), ns(5), 1, (100, trade_id), (trade_id, 1))
         land_book(warehouse, Recording(COIN, "synthetic", [buffer.take()], links=Links("x", "x")))
     assert warehouse.arrow("SELECT quantity FROM agg_trades ORDER BY agg_trade_id")["quantity"].to_pylist() == [1, 2, 3]
 

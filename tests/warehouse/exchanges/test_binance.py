@@ -139,6 +139,13 @@ def test_a_file_that_could_be_misread_is_refused(warehouse, tmp_path, name, text
         warehouse.import_files(write_packed(tmp_path / name, text), exchange)
 
 
+def test_symbol_renames_one_archive_but_never_pours_two_into_one(warehouse, tmp_path):
+    files = [write_packed(tmp_path / f"{name}-aggTrades-2024-01-01.zip", agg_trades(JAN_1)) for name in ("A", "B")]
+    with pytest.raises(DataError, match="both cannot land as X"):
+        warehouse.import_files(files, "binance-um", "X")
+    assert rows(warehouse, "SELECT symbol, source FROM coverage") == [("X", files[0].name)]
+
+
 def test_coin_margined_datasets_come_out_in_coin(warehouse, server):
     def land(dataset, kind, text, day="2024-01-01"):
         name = f"1m/ETHUSD_PERP-1m-{day}" if kind.lower().endswith("klines") else f"ETHUSD_PERP-{kind}-{day}"
