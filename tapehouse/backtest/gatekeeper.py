@@ -51,7 +51,8 @@ class Gatekeeper:
             return None
 
         self._count_exposure(manager, side, is_signal)
-        stop_price = terms.get("stop_loss") or _level(price, -side, terms.get("stop_pct") or terms.get("trailing_pct"))
+        stop_pct = terms.get("stop_pct") or terms.get("hard_stop_pct") or terms.get("trailing_pct")
+        stop_price = terms.get("stop_loss") or _level(price, -side, stop_pct)
         target_price = terms.get("take_profit") or _level(price, side, terms.get("target_pct"))
         features = {prefixed(name): value for name, value in terms.get("features", {}).items()}
         entry = Entry(manager.leg, link.clock.now_ms, side, price, quantity, stop_price, target_price, features)

@@ -10,7 +10,9 @@ from tapehouse.trading.orderflow_settings import FrozenSettings
 
 
 class ExitRules(FrozenSettings):
-    hard_stop: float | None = Field(default=None, gt=0, description="A stop, in percent from the entry.")
+    hard_stop: float | None = Field(
+        default=None, gt=0, description="A stop, in percent from the entry before slippage."
+    )
     trailing_take: float | None = Field(
         default=None, gt=0, description="Leave at a close that is in profit and this many percent under the peak."
     )
@@ -25,7 +27,7 @@ class ExitRules(FrozenSettings):
     def exit_terms(self) -> dict[str, float]:
         """By the names of an order's options."""
         terms = {
-            "stop_pct": self.hard_stop,
+            "hard_stop_pct": self.hard_stop,
             "trailing_take_pct": self.trailing_take,
             "stale_profit_pct": self.staleness_since_profit,
             "stale_minutes": self.staleness_since_minutes,

@@ -21,6 +21,8 @@ class Exits(Struct):
     trailing_pct: float
     """A resting stop, this far behind the best price."""
     max_minutes: float
+    hard_stop_pct: float
+    """From here on they are the exit plan's, and count from the entry before slippage."""
     trailing_take_pct: float
     stale_profit_pct: float
     stale_minutes: float

@@ -21,6 +21,7 @@ class ExitOptions(TypedDict, total=False):
     target_pct: float | None
     trailing_pct: float | None
     max_minutes: float | None
+    hard_stop_pct: float | None
     trailing_take_pct: float | None
     stale_profit_pct: float | None
     stale_minutes: float | None

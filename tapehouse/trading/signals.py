@@ -25,6 +25,7 @@ ORDER_COLUMNS = (
     "target_pct",
     "trailing_pct",
     "max_minutes",
+    "hard_stop_pct",
     "trailing_take_pct",
     "stale_profit_pct",
     "stale_minutes",

@@ -19,6 +19,8 @@ def arm_exits(x: Exchange, market: Market, entry: Order, slot: int, size: float)
     for reason in (ExitReason.SL.value, ExitReason.TP.value, ExitReason.TRAILING_STOP.value):
         if reason == ExitReason.SL:
             level = exits.stop_loss or (exits.stop_pct and price * (1 - side * exits.stop_pct / 100))
+            if not level and exits.hard_stop_pct:
+                level = unit_value(market, x.positions[slot].plan_value) * (1 - side * exits.hard_stop_pct / 100)
         elif reason == ExitReason.TP:
             level = exits.take_profit or (exits.target_pct and price * (1 + side * exits.target_pct / 100))
         else:

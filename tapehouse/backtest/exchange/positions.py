@@ -105,6 +105,7 @@ def increase(x: Exchange, market: Market, position: Position, size: float, value
     position.size = add_sizes(market, position.size, size)
     position.entered = add_sizes(market, position.entered, size)
     position.entry_value += (value - position.entry_value) * min(size / position.size, 1.0)
+    position.plan_value += (unit_value(market, market.valued_at) - position.plan_value) * min(size / position.size, 1.0)
     position.entered_value += (value - position.entered_value) * min(size / position.entered, 1.0)
     total_positions(x, market)
 

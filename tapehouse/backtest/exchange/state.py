@@ -197,6 +197,8 @@ class Position(Struct):
     size: float
     entry_value: float
     """The average unit value of what is still open."""
+    plan_value: float
+    """The same before slippage. The exit plan counts from it, so that costs never move its exits."""
     entered: float
     entered_value: float
     exited: float

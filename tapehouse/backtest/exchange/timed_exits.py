@@ -6,7 +6,7 @@ from tapehouse.backtest.exchange.contracts import unit_value
 from tapehouse.backtest.exchange.execution import closing_order, take
 from tapehouse.backtest.exchange.positions import note_excursions
 from tapehouse.backtest.exchange.requests import dispatch
-from tapehouse.backtest.exchange.state import Exchange, Market, Position
+from tapehouse.backtest.exchange.state import Exchange, Market
 from tapehouse.core.jit import subroutine
 from tapehouse.core.ledger import ExitReason
 from tapehouse.core.structs import floats
@@ -23,7 +23,7 @@ def judge_timed_exits(x: Exchange, market: Market) -> None:
         trade, following = position.trade, position.next
         if trade.best_price != position.peak_price:
             position.peak_price, position.peak_minute_ms = trade.best_price, x.minute_ms
-        entry_price = _entry_price(market, position)
+        entry_price = unit_value(market, position.plan_value)
         reason = exit_at_close(
             position.exits,
             position.side * (position.peak_price - entry_price) * (100 / entry_price),
@@ -43,11 +43,6 @@ def judge_timed_exits(x: Exchange, market: Market) -> None:
 
 
 @subroutine
-def _entry_price(market: Market, position: Position) -> float:
-    return unit_value(market, position.entry_value)
-
-
-@subroutine
 def minutes_before_exit(x: Exchange, market: Market, count: int) -> int:
     """How many of the next `count` bars, which have no gap, close without a timed exit."""
     series, slot, minute = market.series, market.first_position, x.minute_ms // MINUTE_MS
@@ -57,7 +52,7 @@ def minutes_before_exit(x: Exchange, market: Market, count: int) -> int:
         slot = position.next
         if not is_timed(position.exits):
             continue
-        side, entry_price, peak = position.side, _entry_price(market, position), position.peak_price
+        side, entry_price, peak = position.side, unit_value(market, position.plan_value), position.peak_price
         best = floats(series.high if side > 0 else series.low)[market.row :]
         held, peak_bar = minute - position.trade.entry_ms // MINUTE_MS, position.peak_minute_ms // MINUTE_MS - minute
         for bar in range(count):

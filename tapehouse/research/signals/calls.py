@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import os
+import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,7 +56,7 @@ def direction_of(side: int) -> str:
 
 def plain_symbol(symbol: str) -> str:
     """Channels write `#btc/usdt`."""
-    return symbol.strip().lstrip("#$").replace("/", "").upper()
+    return unicodedata.normalize("NFKC", symbol).strip().lstrip("#$").replace("/", "").upper()
 
 
 def read_calls(source: Any, timezone: str | None = None, date_order: DateOrder | None = None) -> list[Call]:
@@ -72,7 +73,8 @@ def read_calls(source: Any, timezone: str | None = None, date_order: DateOrder |
         return list(table.text(name).fill_null("").to_pylist()) if name in table else [""] * len(table)
 
     symbols = list(map(plain_symbol, texts("symbol")))
-    table.refuse_first([not symbol or is_pattern(symbol) for symbol in symbols], "symbol", "is not a symbol.")
+    is_bad = [not symbol or not symbol.isprintable() or is_pattern(symbol) for symbol in symbols]
+    table.refuse_first(is_bad, "symbol", "is not a symbol.")
     bounds = np.full((2, len(table)), np.nan)
     for prices, name in zip(bounds, ("zone_from", "zone_to"), strict=True):
         if name in table:

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from tapehouse import Warehouse
-from tests.research.signals.markets import random_calls, walk
+from tests.research.signals.markets import call, random_calls, walk
 from tests.warehouse.servers import binance_mirror
 
 __all__ = ["binance_mirror"]
@@ -48,6 +48,16 @@ def test_a_fitted_plan_is_stored_and_its_backtest_is_labelled_in_sample(cli, db,
     cli("signals", "fit", calls, *QUICK, "--set", "hard_stop=7")
     assert "stop 7%" in cli("signals", "plan", calls, "--plan", "calls").stdout
     assert Warehouse(db).query("SELECT version FROM signal_plans ORDER BY 1")["version"].tolist() == [1, 2]
+
+
+def test_each_settlement_currency_has_its_own_run(cli, db, calls, tmp_path):
+    for symbol in ("ETHUSDT", "ETHBTC"):
+        Warehouse(db).import_files(tmp_path / "candles.csv", "binance-spot", symbol)
+    calls.write_text(json.dumps([call(5, symbol="ETHBTC"), call(6, symbol="ETHUSDT"), call(99, symbol="ETHUSDT")]))
+    printed = json.loads(cli("signals", "backtest", calls, "--offline", "--json").stdout)
+    assert all(one["entered"] for one in printed["signals"])
+    currencies = dict(Warehouse(db).query("SELECT run_id, currency FROM runs").values)
+    assert [currencies[run_id] for run_id in printed["run_ids"]] == ["USDT", "BTC"]
 
 
 def test_signals_from_a_query(cli, calls):

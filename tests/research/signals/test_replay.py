@@ -122,6 +122,23 @@ def test_costs_come_out_of_net_pnl_alone():
     assert result.net_pnl == approx((sold - bought - 0.001 * (bought + sold) - funding) / 100)
 
 
+@pytest.mark.parametrize("market", ["linear", "inverse"])
+def test_costs_never_move_an_exit(market):
+    bars = walk(2000, 2)
+    calls = random_calls(bars, 100, 2, zoned=0.5)
+    plan = {
+        "hard_stop": 1,
+        "trailing_take": 0.5,
+        "staleness_since_minutes": 9,
+        "stop_fill": "trigger",
+        "market": market,
+    }
+    free, costly = (free_tester(bars, **plan, slippage=slippage).backtest(calls).results for slippage in (0, 0.003))
+    assert [one.exit_ms for one in costly] == [one.exit_ms for one in free]
+    assert [one.pnl for one in costly] == approx([one.pnl for one in free])
+    assert {round(one.pnl, 12) for one in costly if one.reason == "hard_stop"} == {-0.01}
+
+
 def test_an_inverse_market_gives_the_same_return():
     result = one(candles(100, 120, 120), call(0, "short"), stale_minutes=1, market="inverse")
     assert (result.pnl, result.net_pnl) == (approx(-0.2), approx(-0.2))
