@@ -82,6 +82,7 @@ class Orders:
         life_minutes = columns["life_minutes"].astype(np.int64)
         self.life_ms: Ints = life_minutes * MINUTE_MS
         self.expiry_ms: Ints = course.start_ms + entry_window(life_minutes) * MINUTE_MS
+        self.features: dict[str, NDArray[Any]] = {}
         self.outcomes: Records = np.zeros(len(side), OUTCOME)
 
 
@@ -104,22 +105,23 @@ def replay(all_orders: Sequence[Orders], settings: Settings) -> Simulation | Non
     for market, feed in zip(x.markets, simulation.plan.feeds.values(), strict=False):
         market.price = market.valued_at = feed.minutes.open[0]
 
-    tables, first_tag = [], 0
+    tables = []
     for index, (orders, rows, _) in enumerate(legs):
         course = orders.course
         columns = {"zone_low": course.zone_low, "zone_high": course.zone_high, **orders.columns}
         columns["expire_minutes"] = entry_window(columns["life_minutes"])
         signals = Signals(np.arange(len(orders.side)), orders.side, columns)[rows]
         tables.append(to_requests(signals, course.start_ms[rows], index, simulation.link))
-        tables[-1]["tag"] = first_tag + np.arange(len(rows))
-        first_tag += len(rows)
+        # The tag leads from a trade back to its signal, with or without features.
+        features = {name: values[rows] for name, values in orders.features.items()}
+        tables[-1]["tag"] = simulation.link.own_features.add_table(features, len(rows)) + np.arange(len(rows))
     requests = np.concatenate(tables, dtype=tables[0].dtype)
     simulation.exchange.set_signals(requests[np.argsort(requests["time_ms"], kind="stable")])
     simulation.play(*simulation.plan.span)
     simulation.stop()
 
-    sent = np.zeros(first_tag, OUTCOME)
-    _read_trades(sent, simulation.exchange.trades, settings, simulation.exchange.state.markets[0].is_inverse)
+    sent, trades = np.zeros(len(requests), OUTCOME), simulation.exchange.trades
+    sent[requests["tag"].searchsorted(trades["tag"])] = _outcomes_of(trades, settings, x.markets[0].is_inverse)
     for leg, outcomes in zip(legs, np.split(sent, np.cumsum([len(leg.rows) for leg in legs])), strict=False):
         _note_truncation(leg, outcomes)
         leg.orders.outcomes[leg.rows] = outcomes
@@ -156,19 +158,20 @@ def _plan(legs: list[_Leg], settings: Settings) -> Plan:
     return Plan(run, MarketData(feeds=list(feeds.values())), entries, span, feeds, [])
 
 
-def _read_trades(outcomes: Records, trades: Records, settings: Settings, is_inverse: bool) -> None:
-    side, rows = trades["side"], trades["tag"]
+def _outcomes_of(trades: Records, settings: Settings, is_inverse: bool) -> Records:
+    outcomes, side = np.zeros(len(trades), OUTCOME), trades["side"]
     # A fill that follows the flow has no flat slippage to take out.
     slippage = 0 if settings.market_fill == "flow" else settings.slippage
     entry_price: Floats = trades["entry_price"] / (1 + side * slippage)
     exit_price: Floats = trades["exit_price"] / (1 - side * slippage)
-    outcomes["entered"][rows] = True
+    outcomes["entered"] = True
     for name in ("entry_ms", "exit_ms", "exit_reason"):
-        outcomes[name][rows] = trades[name]
-    outcomes["entry_price"][rows], outcomes["exit_price"][rows] = entry_price, exit_price
-    outcomes["pnl"][rows] = side * (exit_price / entry_price - 1)
-    outcomes["peak"][rows] = np.maximum(side * (trades["best_price"] / entry_price - 1), 0)
-    outcomes["net_pnl"][rows] = trades["pnl"] * (exit_price if is_inverse else 1) / (trades["quantity"] * entry_price)
+        outcomes[name] = trades[name]
+    outcomes["entry_price"], outcomes["exit_price"] = entry_price, exit_price
+    outcomes["pnl"] = side * (exit_price / entry_price - 1)
+    outcomes["peak"] = np.maximum(side * (trades["best_price"] / entry_price - 1), 0)
+    outcomes["net_pnl"] = trades["pnl"] * (exit_price if is_inverse else 1) / (trades["quantity"] * entry_price)
+    return outcomes
 
 
 def _note_truncation(leg: _Leg, outcomes: Records) -> None:

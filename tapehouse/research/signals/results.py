@@ -108,10 +108,11 @@ def _orders(course: Course, decisions: list[Decision]) -> Orders:
     terms = [decision.rules.exit_terms() for decision in decisions]
     names = dict.fromkeys(name for own in terms for name in own)
     columns = {name: np.array([own.get(name) for own in terms], float) for name in names}
-    columns["feature_pressure"] = np.array([decision.pressure for decision in decisions], float)
-    columns["feature_channel"] = np.array([decision.call.channel or None for decision in decisions], object)
-    columns["feature_action"] = np.array([decision.action for decision in decisions], object)
-    return Orders(course, np.array([decision.side for decision in decisions]), columns)
+    orders = Orders(course, np.array([decision.side for decision in decisions]), columns)
+    orders.features["feature_pressure"] = np.array([decision.pressure for decision in decisions], float)
+    orders.features["feature_channel"] = np.array([decision.call.channel or None for decision in decisions], object)
+    orders.features["feature_action"] = np.array([decision.action for decision in decisions], object)
+    return orders
 
 
 def _by_wallet(all_orders: list[Orders], settings: Settings) -> list[list[Orders]]:
