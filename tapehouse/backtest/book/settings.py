@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Final, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 BOOK_CALLBACKS = ("on_book", "on_other_trade", "on_accept", "on_timer", "on_message")
 """A strategy with any of these is run on the order book."""
 _HOUR_US = 3_600_000_000
+_CAUTIOUS_MODEL: Final = "REMOVE_INFERIOR"
 
 
 def _in_capitals(name: object) -> object:
@@ -54,7 +55,7 @@ class ReplaySettings(FrozenSettings):
     book: bool = Field(default=False, description="Replay the order book. A strategy with on_book always does.")
     latency_us: Latency = Field(default=10_000, description="One way, in a replay. latency_ms sets it too.")
     queue_model: QueueModelName = Field(
-        default="REMOVE_INFERIOR", description="Where cancels leave a queue; or REMOVE_EVENLY, REMOVE_SUPERIOR."
+        default=_CAUTIOUS_MODEL, description="Where cancels leave a queue; or REMOVE_EVENLY, REMOVE_SUPERIOR."
     )
     instruments: dict[str, InstrumentSettings] = Field(default_factory=dict)
     """By symbol."""
@@ -75,8 +76,8 @@ class ReplaySettings(FrozenSettings):
     def replays_book(self, strategies: Iterable[type[Strategy] | None]) -> bool:
         if self.book or any(strategy.overrides(name) for strategy in strategies if strategy for name in BOOK_CALLBACKS):
             return True
-        for name in ("queue_model", "instruments", "message_inputs"):
-            if getattr(self, name) != ReplaySettings.model_fields[name].get_default(call_default_factory=True):
+        for name, unset in (("queue_model", _CAUTIOUS_MODEL), ("instruments", {}), ("message_inputs", [])):
+            if getattr(self, name) != unset:
                 raise InputError(
                     f"{name} applies only where the order book is replayed. Set book=true, or leave it out."
                 )
