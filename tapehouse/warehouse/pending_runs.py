@@ -13,18 +13,18 @@ from tapehouse.warehouse.run_types import Run, RunHeader
 _TABLES = ("trades", "fills", "equity")
 
 
-def keep(warehouse_path: Path, run: Run) -> Path:
-    path = _folder(warehouse_path) / f"{run.header.run_id}.json"
+def keep(folder: Path, run: Run) -> Path:
+    path = folder / f"{run.header.run_id}.json"
     tables = {table: {name: values.tolist() for name, values in getattr(run, table).items()} for table in _TABLES}
-    path.parent.mkdir(exist_ok=True)
+    folder.mkdir(exist_ok=True)
     # Renamed when it is whole, so that a kill never leaves half a run.
     draft = path.with_suffix(".draft")
     draft.write_text(json.dumps({"header": vars(run.header), **tables}), encoding="utf-8")
     return draft.replace(path)
 
 
-def waiting(warehouse_path: Path) -> list[Path]:
-    return sorted(_folder(warehouse_path).glob("*.json"))
+def waiting(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.json"))
 
 
 def read(path: Path) -> Run:
@@ -34,7 +34,3 @@ def read(path: Path) -> Run:
         return Run(RunHeader(**kept["header"]), *tables)
     except (ValueError, KeyError, TypeError) as error:
         raise DataError(f"{path} should hold a run that waits to be stored, but is damaged. Move it away.") from error
-
-
-def _folder(warehouse_path: Path) -> Path:
-    return warehouse_path.with_name(f"{warehouse_path.name}.pending")

@@ -33,10 +33,10 @@ def store_run(warehouse: Warehouse, run: Run) -> None:
         with warehouse.connect(write=True, wait_seconds=_STORE_WAIT_SECONDS) as connection:
             _insert(connection, run)
     except WarehouseBusyError:
-        path = pending_runs.keep(warehouse.path, run)
+        path = pending_runs.keep(warehouse.pending_folder, run)
         log.warning(f"The warehouse is locked. This run is kept in {path}, and a later command will store it.")
     except KeyboardInterrupt:
-        pending_runs.keep(warehouse.path, run)
+        pending_runs.keep(warehouse.pending_folder, run)
         raise
     else:
         store_pending(warehouse)
@@ -44,12 +44,12 @@ def store_run(warehouse: Warehouse, run: Run) -> None:
 
 def store_pending(warehouse: Warehouse) -> None:
     """Store the runs that ended while the file was locked, unless it still is. Call it outside any connection."""
-    if not pending_runs.waiting(warehouse.path):
+    if not pending_runs.waiting(warehouse.pending_folder):
         return
     try:
         with warehouse.connect(write=True, wait_seconds=_STORE_WAIT_SECONDS) as connection:
             # Listed again under the lock: another process may have stored some.
-            for path in pending_runs.waiting(warehouse.path):
+            for path in pending_runs.waiting(warehouse.pending_folder):
                 _insert(connection, pending_runs.read(path))
                 path.unlink()
     except WarehouseBusyError:
