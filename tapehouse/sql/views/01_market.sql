@@ -1,6 +1,8 @@
+-- Views use CASE, not if(), which DuckDB 1.4 cannot read back from a file that 2.0 wrote.
+
 -- A stored trade's size in base coin.
 CREATE OR REPLACE MACRO base_quantity(size, contract_size, is_inverse, price) AS
-    size * coalesce(contract_size, 1) / if(is_inverse, price, 1);
+    size * coalesce(contract_size, 1) / CASE WHEN is_inverse THEN price ELSE 1 END;
 
 -- One row per trade, or per run of trades that the exchange aggregates. is_buyer_maker means that the taker sold.
 CREATE OR REPLACE VIEW agg_trades AS
@@ -13,7 +15,7 @@ SELECT
     price,
     base_quantity(size, trades.contract_size, is_inverse, price) AS quantity,
     is_buyer_maker,
-    if(trades.contract_size IS NULL, NULL, size) AS contracts,
+    CASE WHEN trades.contract_size IS NOT NULL THEN size END AS contracts,
     trade_count,
     (timestamp_ms * 1000 + microseconds) * 1000 + nanoseconds AS timestamp_ns
 FROM stored_trades AS trades
@@ -59,7 +61,7 @@ JOIN instruments USING (instrument_id);
 CREATE OR REPLACE VIEW liquidations AS
 SELECT
     exchange, symbol, timestamp_ms, epoch_ms(timestamp_ms) AS time,
-    if(is_forced_sell, 'sell', 'buy') AS side, price, quantity, contracts
+    CASE WHEN is_forced_sell THEN 'sell' ELSE 'buy' END AS side, price, quantity, contracts
 FROM stored_liquidations
 JOIN instruments USING (instrument_id);
 
@@ -90,7 +92,7 @@ CREATE OR REPLACE MACRO timeframe_ms(timeframe) AS
 
 -- The opening time of the bar that holds time_ms. Weeks start on Monday, four days after the epoch.
 CREATE OR REPLACE MACRO bucket_start(time_ms, length_ms) AS
-    time_ms - (time_ms - if(length_ms % 604800000 = 0, 345600000, 0)) % length_ms;
+    time_ms - (time_ms - CASE WHEN length_ms % 604800000 = 0 THEN 345600000 ELSE 0 END) % length_ms;
 
 -- One row per instrument and bar of a timeframe such as '15m', '4h', '1d' or '1w'.
 CREATE OR REPLACE MACRO ohlcv(timeframe) AS TABLE
@@ -105,10 +107,10 @@ SELECT
     arg_max(minutes.close, minutes.bucket_ts) AS close,
     exact_sum(minutes.volume) AS volume,
     -- Unknown for one minute is unknown for the bar: a partial sum would pass for a whole one.
-    if(count(minutes.buy_volume) = count(*), exact_sum(minutes.buy_volume), NULL) AS buy_volume,
-    if(count(minutes.sell_volume) = count(*), exact_sum(minutes.sell_volume), NULL) AS sell_volume,
-    if(count(minutes.quote_volume) = count(*), exact_sum(minutes.quote_volume), NULL) AS quote_volume,
-    if(count(minutes.trade_count) = count(*), sum(minutes.trade_count)::BIGINT, NULL) AS trade_count,
-    if(count(minutes.contracts) = count(*), exact_sum(minutes.contracts), NULL) AS contracts
+    CASE WHEN count(minutes.buy_volume) = count(*) THEN exact_sum(minutes.buy_volume) END AS buy_volume,
+    CASE WHEN count(minutes.sell_volume) = count(*) THEN exact_sum(minutes.sell_volume) END AS sell_volume,
+    CASE WHEN count(minutes.quote_volume) = count(*) THEN exact_sum(minutes.quote_volume) END AS quote_volume,
+    CASE WHEN count(minutes.trade_count) = count(*) THEN sum(minutes.trade_count)::BIGINT END AS trade_count,
+    CASE WHEN count(minutes.contracts) = count(*) THEN exact_sum(minutes.contracts) END AS contracts
 FROM ohlcv_1m AS minutes
 GROUP BY ALL;

@@ -7,8 +7,10 @@ WITH deltas AS (
 SELECT
     exchange, symbol, time, close,
     deltas.delta::DOUBLE AS delta,
-    if(deltas.delta IS NULL, NULL, sum(deltas.delta) OVER (PARTITION BY exchange, symbol ORDER BY time))::DOUBLE AS cvd,
-    if(deltas.delta IS NULL, NULL, sum(deltas.delta) OVER same_day)::DOUBLE AS day_cvd
+    CASE WHEN deltas.delta IS NOT NULL
+        THEN sum(deltas.delta) OVER (PARTITION BY exchange, symbol ORDER BY time)
+    END::DOUBLE AS cvd,
+    CASE WHEN deltas.delta IS NOT NULL THEN sum(deltas.delta) OVER same_day END::DOUBLE AS day_cvd
 FROM deltas
 WINDOW same_day AS (PARTITION BY exchange, symbol, time::DATE ORDER BY time);
 
@@ -39,8 +41,8 @@ WITH closed AS (
 )
 SELECT
     closed.* EXCLUDE close_ms,
-    if(close_ms - funding.timestamp_ms <= 86400000, funding.rate, NULL) AS funding_rate,
-    if(close_ms - interest.timestamp_ms <= 86400000, interest.open_interest, NULL) AS open_interest
+    CASE WHEN close_ms - funding.timestamp_ms <= 86400000 THEN funding.rate END AS funding_rate,
+    CASE WHEN close_ms - interest.timestamp_ms <= 86400000 THEN interest.open_interest END AS open_interest
 FROM closed
 ASOF LEFT JOIN funding_rates AS funding
     ON funding.exchange = closed.exchange AND funding.symbol = closed.symbol AND close_ms >= funding.timestamp_ms
@@ -59,11 +61,13 @@ WHERE symbol = symbol_name
 
 -- The lower edge of a price's band. The margin keeps a price on an edge from falling below it by float noise.
 CREATE OR REPLACE MACRO price_band(price, price_step) AS
-    if(price_step > 0, round(floor(price / price_step + 1e-7) * price_step::DOUBLE, 12), error('The price step must be above 0.'));
+    CASE WHEN price_step > 0 THEN round(floor(price / price_step + 1e-7) * price_step::DOUBLE, 12)
+        ELSE error('The price step must be above 0.')
+    END;
 
 -- What one side's takers traded, or NULL if a trade's side is unknown.
 CREATE OR REPLACE MACRO side_volume(quantity, side, taker_side) AS
-    if(count(side) = count(*), exact_sum(if(side = taker_side, quantity, 0)), NULL);
+    CASE WHEN count(side) = count(*) THEN exact_sum(CASE WHEN side = taker_side THEN quantity ELSE 0 END) END;
 
 -- One row per exchange, bar and price band.
 CREATE OR REPLACE MACRO footprint(symbol_name, start_time, end_time, timeframe, price_step) AS TABLE
@@ -102,7 +106,7 @@ FROM bands;
 -- notional, to or past the next multiple of bar_size. Trades are not split, and the last bar may be unfinished.
 CREATE OR REPLACE MACRO activity_bars(symbol_name, start_time, end_time, unit, bar_size) AS TABLE
 WITH weighed AS (
-    SELECT *, if(unit = 'notional', notional, quantity)::DECIMAL(38, 10) AS weight
+    SELECT *, CASE WHEN unit = 'notional' THEN notional ELSE quantity END::DECIMAL(38, 10) AS weight
     FROM trades_between(symbol_name, start_time, end_time)
 ),
 counted AS (
@@ -125,7 +129,8 @@ SELECT
     exact_sum(notional) AS quote_volume,
     sum(counted.trade_count)::BIGINT AS trade_count
 FROM counted
-GROUP BY exchange, symbol, if(bar_size > 0, floor(total_before / bar_size + 1e-9), error('The bar size must be above 0.'));
+GROUP BY exchange, symbol,
+    CASE WHEN bar_size > 0 THEN floor(total_before / bar_size + 1e-9) ELSE error('The bar size must be above 0.') END;
 
 CREATE OR REPLACE MACRO volume_bars(symbol_name, start_time, end_time, bar_volume) AS TABLE
 FROM activity_bars(symbol_name, start_time, end_time, 'quantity', bar_volume);

@@ -9,10 +9,13 @@ SELECT
     position,
     nullif(exchange_time_ns, 0) AS exchange_time_ns,
     ['level', 'trade', 'snapshot', 'break'][kind + 1] AS kind,
-    CASE kind WHEN 0 THEN if(side > 0, 'bid', 'ask') WHEN 1 THEN if(side > 0, 'buy', 'sell') END AS side,
-    if(events.kind < 2, price, NULL) AS price,
-    if(events.kind < 2, base_quantity(size, events.contract_size, is_inverse, price), NULL) AS quantity,
-    if(events.kind < 2 AND events.contract_size IS NOT NULL, size, NULL) AS contracts,
+    CASE kind
+        WHEN 0 THEN CASE WHEN side > 0 THEN 'bid' ELSE 'ask' END
+        WHEN 1 THEN CASE WHEN side > 0 THEN 'buy' ELSE 'sell' END
+    END AS side,
+    CASE WHEN events.kind < 2 THEN price END AS price,
+    CASE WHEN events.kind < 2 THEN base_quantity(size, events.contract_size, is_inverse, price) END AS quantity,
+    CASE WHEN events.kind < 2 AND events.contract_size IS NOT NULL THEN size END AS contracts,
     is_last
 FROM stored_book_events AS events
 JOIN instruments USING (instrument_id)
@@ -57,7 +60,7 @@ SELECT side, price, quantity FROM levels WHERE quantity > 0 OR side = 0;
 -- One row per level after all that was received up to and at a UTC time, best first. No rows where it is unknown.
 CREATE OR REPLACE MACRO book_at(exchange_name, symbol_name, moment) AS TABLE
 SELECT
-    if(side > 0, 'bid', 'ask') AS side,
+    CASE WHEN side > 0 THEN 'bid' ELSE 'ask' END AS side,
     row_number() OVER (PARTITION BY book.side ORDER BY -price * book.side) AS level,
     price,
     quantity
