@@ -11,8 +11,9 @@ from typing import Any
 import click
 
 from tapehouse.analytics.glossary import METRICS, format_metric
-from tapehouse.analytics.outputs import prepare_output
 from tapehouse.analytics.run_list import LISTED_METRICS, Condition, list_runs
+from tapehouse.core.options import OutputFile
+from tapehouse.core.outputs import HTML, prepare_output
 from tapehouse.core.spreadsheet import write_csv
 from tapehouse.core.terminal import json_option, print_json, print_table
 from tapehouse.warehouse.runs import load_whole_run
@@ -23,8 +24,8 @@ _ROWS_ON_SCREEN = 50
 log = logging.getLogger(__name__)
 
 
-def _output_option(description: str) -> Callable[[Any], Any]:
-    return click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help=description)
+def _output_option(description: str, *suffixes: str) -> Callable[[Any], Any]:
+    return click.option("-o", "--output", type=OutputFile(*suffixes), help=description)
 
 
 @click.command()
@@ -34,7 +35,7 @@ def _output_option(description: str) -> Callable[[Any], Any]:
 @click.option("--search", default="", metavar="TEXT", help="In the id, name, comment, strategy or symbol.")
 @click.option("--limit", type=click.IntRange(min=1), help=f"At most this many. Default: {_ROWS_ON_SCREEN} in a table.")
 @click.option("--format", "form", type=click.Choice(["table", "csv"]), default="table", help="CSV holds every metric.")
-@_output_option("Write CSV to this file.")
+@_output_option("Write CSV to this file.", ".csv")
 @json_option
 @click.pass_obj
 def runs(
@@ -68,7 +69,7 @@ def runs(
 
 @click.command()
 @click.argument("run", default="last")
-@_output_option("Default: report-RUN.html.")
+@_output_option("Default: report-RUN.html.", *HTML)
 @click.option("--without", multiple=True, metavar="SECTION", help="Leave out a section, such as fills. Repeatable.")
 @click.option("--paths", type=int, default=1000, show_default=True, help="Of each Monte Carlo simulation.")
 @click.option("--seed", type=click.IntRange(min=0), default=42, show_default=True, help="Of the simulations.")
@@ -98,7 +99,7 @@ def report(
 
 @click.command()
 @click.argument("run_names", metavar="RUN RUN…", nargs=-1, required=True)
-@_output_option("The page with the curves and every metric. Default: compare-RUN.html, after the first run.")
+@_output_option("The page with the curves and every metric. Default: compare-RUN.html, after the first run.", *HTML)
 @json_option
 @click.pass_obj
 def compare(db: Path, run_names: tuple[str, ...], output: Path | None, as_json: bool) -> None:
@@ -123,7 +124,7 @@ def compare(db: Path, run_names: tuple[str, ...], output: Path | None, as_json: 
 
 @click.command()
 @click.argument("run", default="last")
-@_output_option("Default: run-RUN.zip.")
+@_output_option("Default: run-RUN.zip.", ".zip")
 @click.option("--send", is_flag=True, help="Also send it where notifications go.")
 @json_option
 @click.pass_obj

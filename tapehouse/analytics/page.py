@@ -17,8 +17,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from tapehouse import __version__
-from tapehouse.analytics.outputs import prepare_output
 from tapehouse.analytics.verdict import Tone, Verdict
+from tapehouse.core.outputs import HTML, prepare_output
 from tapehouse.core.terminal import jsonable
 
 INK, MUTED, ACCENT, GOOD, BAD, WARN = "#1b2430", "#8792a2", "#2b5fd9", "#14866d", "#cf3f45", "#b9770e"
@@ -76,8 +76,14 @@ def render_page(
 
 
 def write_page(path: Path, page: str) -> Path:
-    prepare_output(path, ".html", ".htm").write_text(page, encoding="utf-8")
+    prepare_output(path, *HTML).write_text(page, encoding="utf-8")
     return path
+
+
+def for_notebook(page: str) -> str:
+    """In a frame of its own, so that the page's styles and scripts leave the notebook alone."""
+    style = "width: 100%; height: 720px; border: 0"
+    return f'<iframe srcdoc="{html.escape(page)}" sandbox="allow-scripts" style="{style}"></iframe>'
 
 
 def chart(traces: Sequence[Mapping[str, Any]], layout: Mapping[str, Any] | None = None, height: int = 340) -> Markup:

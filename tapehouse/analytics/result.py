@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import html
 from collections.abc import Collection
 from datetime import UTC, datetime
 from functools import cached_property
@@ -83,11 +82,9 @@ class BacktestResult:
         return write_page(Path(path), self._page(without))
 
     def _repr_html_(self) -> str:
-        # In a frame of its own, so that the report's styles and scripts leave the notebook alone.
-        page = html.escape(self._page(()))
-        return (
-            f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width: 100%; height: 720px; border: 0"></iframe>'
-        )
+        from tapehouse.analytics.page import for_notebook
+
+        return for_notebook(self._page(()))
 
     def __repr__(self) -> str:
         trades, pnl = self.metrics["total_trades"], self.metrics["net_pnl"]

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
+from tapehouse.core.options import OutputFile
+from tapehouse.core.outputs import HTML
 from tapehouse.core.terminal import json_option, print_json, print_table, progress_bar
 from tapehouse.trading.gate_settings import ModelKind
 from tapehouse.warehouse.warehouse import Warehouse
@@ -17,7 +19,6 @@ if TYPE_CHECKING:
     from tapehouse.analytics.learning.journal import JournalFilter
     from tapehouse.analytics.learning.training import Training
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
 _SHOWN_FEATURES = 5
 
 
@@ -67,7 +68,7 @@ def journal() -> None:
 
 
 @journal.command()
-@click.option("-o", "--output", type=_FILE, required=True, help="FILE.parquet or FILE.csv.")
+@click.option("-o", "--output", type=OutputFile(".parquet", ".csv"), required=True, help="FILE.parquet or FILE.csv.")
 @_journal_filter
 @json_option
 @click.pass_obj
@@ -93,7 +94,7 @@ def export(db: Path, output: Path, selection: JournalFilter, as_json: bool) -> N
 @click.option("--name", help="The name to store the model under. Default: the strategy's.")
 @click.option("--kind", "kinds", multiple=True, type=click.Choice(get_args(ModelKind)), help="Default: all three.")
 @click.option("--embargo-minutes", type=float, help="The gap between training and test trades. Default: 60.")
-@click.option("-o", "--output", type=_FILE, help="The HTML report. Default: model-NAME.html.")
+@click.option("-o", "--output", type=OutputFile(*HTML), help="The HTML report. Default: model-NAME.html.")
 @json_option
 @click.pass_obj
 def train(

@@ -7,6 +7,8 @@ from pathlib import Path
 import click
 
 from tapehouse.analytics.page import write_page
+from tapehouse.core.options import OutputFile
+from tapehouse.core.outputs import HTML
 from tapehouse.core.terminal import json_option, print_json, print_table
 from tapehouse.research.study.report import CAPTION, study_page, study_table
 from tapehouse.research.study.study import COST_BPS, HORIZONS, run_study
@@ -23,7 +25,7 @@ from tapehouse.warehouse.warehouse import Warehouse
 @click.option("--horizon", "horizons", multiple=True, default=HORIZONS, help="How far ahead; repeat it, or use commas.")
 @click.option("--quantiles", default=5, help="How many groups of equal size.")
 @click.option("--cost-bps", type=click.FloatRange(0), default=COST_BPS, help="A round trip's fees and slippage.")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), default="study.html", help="The plot.")
+@click.option("-o", "--output", type=OutputFile(*HTML), default="study.html", help="The plot.")
 @json_option
 @click.pass_obj
 def study(

@@ -1,0 +1,28 @@
+"""Where a result may be written."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from tapehouse.core.errors import InputError
+
+HTML = (".html", ".htm")
+
+
+def check_output(path: Path, *suffixes: str) -> None:
+    """It may replace a file of its own kind only: `-o` typed for `--db` or `-f` must not cost the user that file."""
+    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if nearest == path and not (path.is_file() and (path.suffix.lower() in suffixes or not path.stat().st_size)):
+        raise InputError(f"{path} is another kind of file, and was left alone. Name one that ends in {suffixes[0]}.")
+    if nearest != path and not nearest.is_dir():
+        raise InputError(f"{path} cannot be written, as {nearest} is not a folder. Name another place.")
+    if not os.access(nearest, os.W_OK):
+        raise InputError(f"{path} cannot be written, as {nearest} is read-only. Name another place.")
+
+
+def prepare_output(path: Path, *suffixes: str) -> Path:
+    """Check it, and make its folder."""
+    check_output(path, *suffixes)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
