@@ -89,6 +89,8 @@ def _take(document: Document, path: str, convert: Callable[[Any], Any], default:
 def _converted(path: str, value: Any, convert: Callable[[Any], Any]) -> Any:
     try:
         return convert(value)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     except (ValueError, TypeError, KeyError):
         raise InputError(f"{path} cannot be {value!r}.") from None
 

@@ -41,6 +41,8 @@ def read_files(paths: Iterable[Path]) -> Files:
         try:
             _add(files, str(path), _load(path))
         except (InputError, OSError) as error:
+            if path.name == _TESTER_FILE:  # without it, the run would have other dates and costs
+                raise InputError(f"{path} cannot be used. {error}") from None
             files.skipped[str(path)] = str(error)
     return files
 

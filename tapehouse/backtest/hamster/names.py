@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
@@ -153,6 +155,9 @@ _OFF_VALUES = {"order_type": "limit", "lot_x": 1}
 
 def is_switched_on(path: str, value: Any) -> bool:
     """Of a setting that is not carried over."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value.lower())  # a number or a flag, saved as text
     return bool(value) and value != _OFF_VALUES.get(path.rpartition(".")[2]) and not _INERT.fullmatch(path)
 
 

@@ -90,7 +90,7 @@ def test_only_what_is_switched_on_is_named(convert):
     own = strategy(options={"ma_crossing": True, "ma_crossing_fast_len": 5, "hd_close": False, "ma_ts_len_long": 20})
     own["mrs2"] |= {"only_profit": True, "replace_open_order": False, "filter_pump_1": {"use": True, "offset": 1}}
     own["mrs2"]["ma_long"] = LEVEL | {"order_type": "market"}
-    named = convert({"InitialBalance": 5, "use_runs": True, "use_logger": False, "brand_new": 3}, own).not_carried
+    named = convert({"InitialBalance": 5, "use_runs": True, "use_logger": "False", "brand_new": 3}, own).not_carried
     assert sorted(path for paths in named.values() for path in paths) == [
         "brand_new",
         "mrs2.filter_pump_1.use",
@@ -158,6 +158,13 @@ def test_a_snapshot_holds_a_whole_run(tmp_path):
 def test_nothing_to_convert_is_an_error(cli, tmp_path):
     (path := tmp_path / "bad.json").write_text(json.dumps(strategy(exchange="BingX")))
     assert "BingX" in cli("convert", path, status=2).stderr
+
+
+@pytest.mark.parametrize(("text", "message"), [("{,}", "not valid JSON"), ('{"EndDate": "1/2/2024"}', "Write it as")])
+def test_a_bad_tester_config_is_an_error(cli, tmp_path, text, message):
+    (tmp_path / "config_tester.json").write_text(text)
+    (tmp_path / "good.json").write_text(json.dumps(strategy()))
+    assert message in cli("convert", tmp_path, status=2).stderr
 
 
 @given(st.text(), st.text())
