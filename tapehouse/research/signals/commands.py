@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from tapehouse.backtest.config import nested, validated
 from tapehouse.backtest.options import base_url_option, offline_option
 from tapehouse.core.errors import InputError
 from tapehouse.core.notifications import notifying
+from tapehouse.core.options import stacked
 from tapehouse.core.terminal import json_option, parse_assignments, print_json, progress_bar
 from tapehouse.research.signals import summary
 from tapehouse.research.signals.fitted import load_plan
@@ -19,7 +19,7 @@ from tapehouse.research.signals.settings import SignalSettings
 from tapehouse.research.signals.tester import SignalTester
 from tapehouse.warehouse.warehouse import Warehouse
 
-_OPTIONS = (
+_signal_options = stacked(
     click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path)),
     click.option("--query", metavar="SQL", help="Read the signals from the warehouse, in place of FILE."),
     click.option("--exchange", help="Needed where several hold a symbol, or none does yet."),
@@ -32,12 +32,6 @@ _OPTIONS = (
     click.pass_obj,
 )
 _plan_option = click.option("--plan", metavar="NAME", help="Use a fitted plan: its name, or `last`.")
-
-
-def _signal_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def _open(

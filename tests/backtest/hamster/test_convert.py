@@ -167,6 +167,12 @@ def test_a_bad_tester_config_is_an_error(cli, tmp_path, text, message):
     assert message in cli("convert", tmp_path, status=2).stderr
 
 
+def test_the_output_replaces_no_other_kind_of_file(cli, tmp_path):
+    (path := tmp_path / "one.json").write_text(text := json.dumps(strategy()))
+    assert "left alone" in cli("convert", path, "-o", path, status=2).stderr
+    assert path.read_text() == text
+
+
 @given(st.text(), st.text())
 def test_no_text_escapes_its_comment(source, reason):
     assert tomllib.loads(Conversion({"name": "a"}, skipped={source: reason}).to_toml()) == {"name": "a"}
