@@ -27,52 +27,23 @@ _FRAMES = ("bars", "trades", "funding")
 _OF_THE_STRATEGY = ("exchange", "timeframe", "params", "sides")
 
 
-def sweep(
-    engine: BacktestEngine,
-    strategy: Subject,
-    symbol: Symbols = (),
-    start: Moment | None = None,
-    end: Moment | None = None,
-    *,
-    scheduler: str | None = None,
-    progress: Progress = no_progress,
-    **options: Any,
-) -> SweepResult:
+def sweep(engine: BacktestEngine, strategy: Subject, *run: Any, **options: Any) -> SweepResult:
     """Run each combination of `vary={PATH: values}`, and judge the best.
 
-    `strategy` is as for `BacktestEngine.run`, or a whole config. `options` are those of `run` and of `[sweep]`.
+    `strategy` and `run` (symbol, start, end) are as for `BacktestEngine.run`, or `strategy` is a whole config.
+    `options` are the keywords of `BacktestEngine.run`, those of `[sweep]`, `scheduler` and `progress`.
     """
-    return _experiment(engine, strategy, symbol, start, end, options, scheduler, progress).sweep()
+    return _experiment(engine, strategy, *run, **options).sweep()
 
 
-def walk_forward(
-    engine: BacktestEngine,
-    strategy: Subject,
-    symbol: Symbols = (),
-    start: Moment | None = None,
-    end: Moment | None = None,
-    *,
-    scheduler: str | None = None,
-    progress: Progress = no_progress,
-    **options: Any,
-) -> WalkForwardResult:
+def walk_forward(engine: BacktestEngine, strategy: Subject, *run: Any, **options: Any) -> WalkForwardResult:
     """Sweep each window, and try its best on the days after. It also takes the options of `[sweep.walk_forward]`."""
-    return _experiment(engine, strategy, symbol, start, end, options, scheduler, progress).walk_forward()
+    return _experiment(engine, strategy, *run, **options).walk_forward()
 
 
-def stress(
-    engine: BacktestEngine,
-    strategy: Subject,
-    symbol: Symbols = (),
-    start: Moment | None = None,
-    end: Moment | None = None,
-    *,
-    scheduler: str | None = None,
-    progress: Progress = no_progress,
-    **options: Any,
-) -> StressResult:
+def stress(engine: BacktestEngine, strategy: Subject, *run: Any, **options: Any) -> StressResult:
     """Rerun under worse costs and fills. With `vary`, it is the sweep's winner that is rerun."""
-    return _experiment(engine, strategy, symbol, start, end, options, scheduler, progress).stress()
+    return _experiment(engine, strategy, *run, **options).stress()
 
 
 def with_sweep_options(config: RunConfig, options: Mapping[str, Any]) -> RunConfig:
@@ -95,12 +66,13 @@ def _listed(values: Any) -> Any:
 def _experiment(
     engine: BacktestEngine,
     strategy: Subject,
-    symbol: Symbols,
-    start: Moment | None,
-    end: Moment | None,
-    options: dict[str, Any],
-    scheduler: str | None,
-    progress: Progress,
+    symbol: Symbols = (),
+    start: Moment | None = None,
+    end: Moment | None = None,
+    *,
+    scheduler: str | None = None,
+    progress: Progress = no_progress,
+    **options: Any,
 ) -> Experiment:
     frames = {kind: options.pop(kind, None) for kind in _FRAMES}
     entry = {name: options.pop(name) for name in _OF_THE_STRATEGY if name in options} | (
