@@ -16,7 +16,7 @@ from tapehouse.backtest.config import RunConfig, validated
 from tapehouse.backtest.data import MarketData
 from tapehouse.backtest.outcome import ledger_of
 from tapehouse.backtest.sweep_settings import SweepSettings
-from tapehouse.core.errors import InputError, StrategyError
+from tapehouse.core.errors import DataError, InputError, StrategyError
 from tapehouse.core.terminal import Progress, no_progress
 from tapehouse.research.axes import make_axes
 from tapehouse.research.job import SweepJob
@@ -38,7 +38,7 @@ from tapehouse.research.walk_forward import (
     return_per_30_days,
     split_period,
 )
-from tapehouse.warehouse.run_types import title_of
+from tapehouse.warehouse.run_types import period_of, title_of
 
 if TYPE_CHECKING:
     from tapehouse.analytics.result import BacktestResult
@@ -68,6 +68,12 @@ class Experiment:
         self._require_axes()
         job = load_job(self._variator, self._axes, self._data, is_windowed=True)
         splits = split_period(job.period, self._settings.walk_forward)
+        for part in (part for split in splits for part in split):
+            if not any(len(feed.minutes.between(*part)) for feed in job.feeds):
+                raise DataError(
+                    f"No bars are held for {period_of(*part)}, which is a part of a window. "
+                    "Ingest those days, or leave them out with --from and --to."
+                )
         with self._pool(job) as pool:
             windows = [self._window(job, pool, splits, index) for index in range(len(splits))]
         return WalkForwardResult(self._header(job, job.period), windows)
@@ -75,7 +81,8 @@ class Experiment:
     def stress(self) -> StressResult:
         job = load_job(self._variator, self._axes, self._data)
         with self._pool(job) as pool:
-            params = self._sweep(job, pool, job.period, self._progress).row().params if self._axes else {}
+            swept = self._sweep(job, pool, job.period, self._progress) if self._axes else None
+            params = swept.row().params if swept else {}
             settings = job.variator.variant(params).settings.model_dump()
 
             def task(number: int, changes: Mapping[str, Any]) -> Task:
@@ -92,8 +99,10 @@ class Experiment:
             self._progress(1, 2, "the cost at which the edge is gone")
             break_even = find_break_even(baseline, cache(pnl_with_extra_fee))
         cases = [Case.against(baseline, *case, trial) for case, trial in zip(changed.items(), trials, strict=True)]
-        header = self._header(job, job.period)
-        return StressResult(header.name, job.period, header.config, header.sources, baseline, cases, break_even)
+        header, is_overfitted = self._header(job, job.period), swept is not None and swept.overfitted
+        return StressResult(
+            header.name, job.period, header.config, header.sources, baseline, cases, break_even, is_overfitted
+        )
 
     def _require_axes(self) -> None:
         if not self._axes:

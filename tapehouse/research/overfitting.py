@@ -77,5 +77,10 @@ def cross_validate(sums: Floats, squares: Floats, days: int) -> CrossValidation 
         held_out = np.where(chunk[winner, splits] > best, chunk[winner, other_half], held_out)
         best = np.maximum(best, chunk[winner, splits])
     lead = sum(np.sign(held_out - chunk[:, other_half]).sum(axis=0) for chunk in sharpes())
+    # A half in which no trial held a position, as in a gap of the data, can neither choose nor test.
+    is_active = squares.sum(axis=0) @ halves > 0
+    if not (counts := is_active & is_active[other_half]).any():
+        return None
+    lead, held_out = np.asarray(lead)[counts], held_out[counts]
     # A winner that is exactly at the median counts half, so that trials without skill give one half.
     return CrossValidation(float(np.mean((1 - np.sign(lead)) / 2)), float(np.mean(held_out <= 0)))

@@ -108,6 +108,8 @@ class StressResult:
     baseline: Trial
     cases: Sequence[Case]
     break_even: BreakEven | None
+    is_overfitted: bool
+    """Whether the baseline is the winner of a sweep that was judged so."""
 
     def money(self, amount: float | None) -> str:
         return format_value(amount, MONEY, self.baseline.metrics["initial_equity"] or 1)
@@ -139,6 +141,8 @@ class StressResult:
             return Verdict("bad", "Fragile: one scenario alone takes all of its profit.", reasons)
         if together.loss >= pnl:
             return Verdict("warn", "It survives each scenario, but not all of them together.", reasons)
+        if self.is_overfitted:
+            return Verdict("warn", "It survives all scenarios, but the sweep that chose it is overfitted.", reasons)
         return Verdict("good", "Robust: it makes money under all scenarios together.", reasons)
 
     def to_json(self) -> dict[str, Any]:

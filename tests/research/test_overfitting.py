@@ -40,3 +40,11 @@ def test_one_trial_with_a_true_edge_is_never_overfitted():
     returns[7] += 0.01
     assert validate(returns) == (0, 0)
     assert validate(returns[:, :11]) is None
+
+
+def test_halves_without_a_position_are_left_out():
+    returns = np.zeros((2, 120))
+    returns[:, :20] = [[0.01, 0.02] * 10, [-0.01, -0.02] * 10]
+    assert validate(returns) == (0, 0)
+    returns[:, 10:] = 0
+    assert validate(returns) is None

@@ -2,12 +2,14 @@ import json
 import math
 from itertools import pairwise
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tapehouse import BacktestEngine, Signals, Strategy
 from tapehouse.backtest.sweep_settings import WalkForwardSettings
+from tapehouse.core.errors import DataError
 from tapehouse.core.times import DAY_MS, format_time
 from tapehouse.research.api import stress, walk_forward
 from tapehouse.research.trials import Period
@@ -87,7 +89,14 @@ def test_stress_scales_each_cost_and_finds_where_the_edge_ends(make_bars):
     assert idle == ["Slippage × 3", "Worst stop fills", "Strict limit fills"]
     assert cases["All together"].loss == pytest.approx(sum(case.loss for case in result.cases[:-1]), abs=1e-3)
     assert result.break_even == pytest.approx((2, 1e4 * baseline["net_pnl"] / notional), abs=0.01)
-    assert result.verdict.tone == "good"
+    assert "the sweep that chose it is overfitted" in result.verdict.headline
+    assert stress(engine, Hold, params={"side": side}).verdict.headline.startswith("Robust")
+
+
+def test_a_window_without_bars_is_named_before_anything_runs(make_bars):
+    bars = {name: np.delete(values, slice(1440 * 9, 1440 * 16)) for name, values in make_bars(20).items()}
+    with pytest.raises(DataError, match="No bars are held for 2024-01-11 to 2024-01-15"):
+        walk_forward(BacktestEngine(bars=bars), Hold, vary={"side": [1]}, windows=3, held_out_pct=50)
 
 
 def test_stress_undoes_optimistic_fills(make_bars):

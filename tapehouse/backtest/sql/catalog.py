@@ -35,8 +35,9 @@ KNOWN_MS: Mapping[str, str | None] = {
     "stored_book_minutes": f"timestamp_ms + {MINUTE_MS}",
     "stored_book_events": "time_ns // 1000000 + 1",
     "features": f"bucket_ts + {MINUTE_MS}",
-    "trade_snapshots": "exit_ms + 1",
-    "fills": "timestamp_ms + 1",
+    # A fill that a bar decided bears the bar's opening time.
+    "trade_snapshots": f"(exit_ms // {MINUTE_MS} + 1) * {MINUTE_MS}",
+    "fills": f"(timestamp_ms // {MINUTE_MS} + 1) * {MINUTE_MS}",
     "equity": "timestamp_ms",
     "runs": "end_ms",
 }

@@ -27,6 +27,8 @@ _FLOW = ("buy_volume", "sell_volume", "quote_volume", "trade_count")
 _FEATURES = (*FEATURE_NAMES, "regime")
 _TYPES = {"trade_count": "BIGINT", "regime": "VARCHAR"} | dict.fromkeys(BOOLEAN_FEATURES, "BOOLEAN")
 BAR_COLUMNS = ("exchange", "symbol", "bucket_ts", "time", *_PRICES, *_FLOW, *_FEATURES)
+_NUMBER = r"^[+-]?\pN*[.,]?\pN+([eE][+-]?\d+)?$"
+_EPOCH_SUFFIXES = ("_ts", "_s", "_ms", "_us", "_ns")
 _KNOWN_US = "_known_us"
 
 
@@ -100,7 +102,9 @@ def file_source(declared: DeclaredTable, folder: Path, words: Iterable[str]) -> 
     else:
         headings = list(filter(None, table.headings))
         cells = parse_table(data, str(path), dict.fromkeys(headings, ()))
-        rows = pa.table({re.sub(r"\s+", "_", name): _infer(cells, name) for name in headings if name in cells})
+        time_heading = table.heading(known_by) if known_by and known_by in table else None
+        columns = {name: _infer(cells, name, is_time=name == time_heading) for name in headings if name in cells}
+        rows = pa.table({re.sub(r"\s+", "_", name): values for name, values in columns.items()})
     digests = {str(declared.file): hashlib.sha256(data).hexdigest()}
     if known_by is None:
         return Source(declared.name, "{0}", None, [rows], digests=digests)
@@ -109,15 +113,22 @@ def file_source(declared: DeclaredTable, folder: Path, words: Iterable[str]) -> 
     return Source(declared.name, "{0}", f"({_KNOWN_US} + 999) // 1000", [rows], [_KNOWN_US], digests)
 
 
-def _infer(cells: UserTable, name: str) -> pa.Array:
-    """Numbers, else times, else text."""
+def _infer(cells: UserTable, name: str, *, is_time: bool) -> pa.Array:
+    """Times, numbers or text. A column that is mostly numbers must be all numbers, or its bad cell is named."""
     import pyarrow as pa
+    import pyarrow.compute as pc
 
-    with suppress(InputError):
+    text = cells.text(name)
+    is_numeric = (pc.mean(pc.match_substring_regex(text, _NUMBER)).as_py() or 0) > 0.5
+    if not is_numeric or (is_time and not name.lower().endswith(_EPOCH_SUFFIXES)):
+        with suppress(InputError):
+            return pa.array(cells.times_us(name), pa.timestamp("us"))
+    try:
         numbers = pa.array(cells.numbers(name, may_be_empty=True), from_pandas=True)
-        with suppress(pa.ArrowInvalid):
-            return numbers.cast(pa.int64())
-        return numbers
-    with suppress(InputError):
-        return pa.array(cells.times_us(name), pa.timestamp("us"))
-    return cells.text(name)
+    except InputError:
+        if is_numeric:
+            raise
+        return text
+    with suppress(pa.ArrowInvalid):
+        return numbers.cast(pa.int64())
+    return numbers

@@ -177,3 +177,14 @@ def test_a_file_without_its_time_column_is_refused(signals, tmp_path):
     (tmp_path / "s.csv").write_text("time,score\n2024-01-01,1\n", "utf-8")
     with pytest.raises(InputError, match="has no known column"):
         signals(SCORES.format("s.csv"))
+
+
+def test_a_text_file_may_give_epoch_times_and_its_bad_number_is_named(signals, tmp_path):
+    def run(*scores):
+        lines = [f"{1_704_067_200 + 60 * minute},{score}" for minute, score in enumerate(scores)]
+        (tmp_path / "s.csv").write_text("\n".join(["time,score", *lines]), "utf-8")
+        return signals(SCORES.format("s.csv").replace("by known", "by time"))
+
+    assert run(0.1, 0.9, "", 0.7).bar.tolist() == [1, 3]
+    with pytest.raises(InputError, match="line 3: score '#DIV/0!'"):
+        run(0.1, "#DIV/0!", 0.7)
