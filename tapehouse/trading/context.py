@@ -11,6 +11,8 @@ import numpy as np
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.market import Floats, Ints, Readings, Tape
 from tapehouse.core.times import MINUTE_MS
+from tapehouse.trading.orderflow_settings import WARMUP_MINUTES
+from tapehouse.trading.resample import MAX_PADDED_MINUTES
 from tapehouse.trading.windows import window_sum
 
 if TYPE_CHECKING:
@@ -44,6 +46,14 @@ class Context:
     liquidations: Tape | None = None
     liquidation_ranges: Sequence[tuple[int, int]] = ()
     book: BookFeatures | None = None
+
+
+def with_margins(start_ms: int, end_ms: int) -> tuple[int, int]:
+    """What to read so that this range's features and padding are the same as in a longer load.
+
+    Whether its last quiet minutes are padded depends on when the next trade comes.
+    """
+    return start_ms - WARMUP_MINUTES * MINUTE_MS, end_ms + (MAX_PADDED_MINUTES + 1) * MINUTE_MS
 
 
 def read_context(warehouse: Warehouse, instrument: Instrument, start_ms: int, end_ms: int) -> Context:

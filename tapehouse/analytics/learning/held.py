@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from tapehouse.core.errors import DataError
 from tapehouse.core.instrument import Instrument
-from tapehouse.core.times import MINUTE_MS, Moment, parse_range
-from tapehouse.trading.context import read_context
+from tapehouse.core.times import Moment, parse_range
+from tapehouse.trading.context import read_context, with_margins
 from tapehouse.trading.history import History
-from tapehouse.trading.orderflow_settings import WARMUP_MINUTES
-from tapehouse.trading.resample import MAX_PADDED_MINUTES, pad
+from tapehouse.trading.resample import pad
 from tapehouse.warehouse import catalog
 from tapehouse.warehouse.reading import find_instruments, held_ranges, read_bars
 from tapehouse.warehouse.warehouse import Warehouse
@@ -46,8 +45,7 @@ def find_held(
 
 
 def read_history(warehouse: Warehouse, held: Held) -> History:
-    # Whether the last quiet minutes are padded depends on when the next trade comes.
-    span = held.start_ms - WARMUP_MINUTES * MINUTE_MS, held.end_ms + (MAX_PADDED_MINUTES + 1) * MINUTE_MS
+    span = with_margins(held.start_ms, held.end_ms)
     minutes = pad(read_bars(warehouse, held.instrument, *span))
     whole = History(held.instrument, minutes, lambda: read_context(warehouse, held.instrument, *span))
     return whole.between(held.start_ms, held.end_ms)

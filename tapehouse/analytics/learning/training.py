@@ -80,6 +80,12 @@ class Training:
         }
         return [sentence for sentence, applies in sentences.items() if applies]
 
+    def _repr_html_(self) -> str:
+        from tapehouse.analytics.learning.report import training_page
+        from tapehouse.analytics.page import for_notebook
+
+        return for_notebook(training_page(self))
+
     def to_json(self) -> dict[str, Any]:
         stored = self.stored
         return {

@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 from tapehouse.backtest.data import Feed, MarketData
 from tapehouse.core.errors import DataError, TapehouseError
 from tapehouse.core.instrument import Instrument
-from tapehouse.core.times import DAY_MS, MINUTE_MS, format_time
+from tapehouse.core.times import DAY_MS, format_time
 from tapehouse.research.signals.calls import Call, plain_symbol
-from tapehouse.trading.orderflow_settings import WARMUP_MINUTES
-from tapehouse.trading.resample import MAX_PADDED_MINUTES, concatenate
+from tapehouse.trading.context import with_margins
+from tapehouse.trading.resample import concatenate
 from tapehouse.warehouse.fetching import fetch_missing
 from tapehouse.warehouse.reading import find_instruments, held_ranges
 from tapehouse.warehouse.spans import ALL_TIME, Span, merge, subtract_all
@@ -53,8 +53,7 @@ class Candles:
     def keep(self, data: MarketData) -> None:
         """With enough before each span for the journal's features, and after it for an entry that a pause delays."""
         [feed] = data.feeds.values()
-        before_ms, after_ms = WARMUP_MINUTES * MINUTE_MS, (MAX_PADDED_MINUTES + 1) * MINUTE_MS
-        kept = merge((span.start_ms - before_ms, span.end_ms + after_ms) for span in self.needed)
+        kept = merge(with_margins(*span) for span in self.needed)
         self.feed = replace(feed, minutes=concatenate(feed.minutes.between(*span) for span in kept))
 
 

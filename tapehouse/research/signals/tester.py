@@ -48,6 +48,9 @@ class SignalBacktest:
 
         return pd.json_normalize([result.to_json() for result in self.results], sep="_")
 
+    def _repr_html_(self) -> str:
+        return str(self.to_frame().to_html(max_rows=60, show_dimensions=True))
+
     def to_json(self) -> dict[str, Any]:
         return {
             "run_id": self.runs[0].run_id if self.runs else None,

@@ -57,6 +57,12 @@ class Study:
             return Verdict("good", "It predicts returns, by more than the cost of trading.", [largest, cost])
         return Verdict("warn", "It predicts returns, but not surely by more than the cost of trading.", [largest, cost])
 
+    def _repr_html_(self) -> str:
+        from tapehouse.analytics.page import for_notebook
+        from tapehouse.research.study.report import study_page
+
+        return for_notebook(study_page(self))
+
     def to_json(self) -> dict[str, Any]:
         def plain(by_horizon: Mapping[str, Estimate]) -> dict[str, Any]:
             return {horizon: one._asdict() for horizon, one in by_horizon.items()}
