@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
+import threading
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from typing import Any
 import click
 
 from tapehouse import __version__
-from tapehouse.core.errors import TapehouseError
+from tapehouse.core.errors import TapehouseError, did_you_mean
 
 # Section -> command -> (module:attribute, summary).
 COMMANDS = {
@@ -56,6 +58,7 @@ COMMANDS = {
     },
 }
 _TARGETS = {name: target for section in COMMANDS.values() for name, (target, _) in section.items()}
+_INTERRUPTED = 130
 
 
 class _LazyGroup(click.Group):
@@ -64,7 +67,9 @@ class _LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _TARGETS:
-            return None
+            if ctx.resilient_parsing:  # a shell is completing it
+                return None
+            ctx.fail(f"There is no command {cmd_name!r}. {did_you_mean(cmd_name, _TARGETS)}")
         module, attribute = _TARGETS[cmd_name].split(":")
         command: click.Command = getattr(import_module(f"tapehouse.{module}"), attribute)
         return command
@@ -77,6 +82,10 @@ class _LazyGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except click.NoSuchOption as error:
+            if error.option_name == "--db":
+                ctx.fail(f"--db goes before the command: tapehouse --db PATH {ctx.invoked_subcommand} …")
+            raise
         except BrokenPipeError:
             raise  # click ends quietly when `| head` closes the pipe
         except (TapehouseError, OSError) as error:
@@ -84,7 +93,18 @@ class _LazyGroup(click.Group):
             ctx.exit(2)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
-            ctx.exit(130)
+            ctx.exit(_INTERRUPTED)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """The command as a whole process."""
+        try:
+            return super().__call__(*arguments, **options)
+        except SystemExit as ending:
+            # The command has tidied up. Python would still wait for a thread in a stalled download or a long run.
+            if ending.code == _INTERRUPTED and sum(not thread.daemon for thread in threading.enumerate()) > 1:
+                sys.stdout.flush()
+                os._exit(_INTERRUPTED)
+            raise
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
