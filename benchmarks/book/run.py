@@ -14,6 +14,8 @@ from pathlib import Path
 import numpy as np
 from market import batches
 
+from tapehouse.core.book import BOOK_EVENT
+
 HERE = Path(__file__).resolve().parent
 PEERS = Path(os.environ.get("TAPEHOUSE_PEERS") or "~/.cache/tapehouse-peers").expanduser()
 PYTHONS = {"hftbacktest": PEERS / "venvs" / "hftbacktest" / "bin" / "python", "tapehouse": Path(sys.executable)}
@@ -24,7 +26,7 @@ def main(count):
     if not PYTHONS["hftbacktest"].exists():
         raise SystemExit(f"{PYTHONS['hftbacktest']} does not exist. Run `benchmarks/run ticks` first.")
     with tempfile.TemporaryDirectory() as name:
-        folder, events = Path(name), np.concatenate(list(batches(count)), dtype=next(batches(0)).dtype)
+        folder, events = Path(name), np.concatenate(list(batches(count)), dtype=BOOK_EVENT)
         np.save(folder / "events.npy", events)
         # hftbacktest stops at the last event, and so never hears of the last fills.
         heard_until_ms = events["time_ns"][-1] // 1_000_000 - 2 * max(INTERVALS_MS)

@@ -9,6 +9,7 @@ from tapehouse.backtest.book.data import BookData
 from tapehouse.backtest.config import RunConfig
 from tapehouse.backtest.plan import make_plan
 from tapehouse.backtest.simulation import new_simulation
+from tapehouse.core.book import BOOK_EVENT
 from tapehouse.core.ledger import ExitReason
 from tapehouse.warehouse.spans import Span
 
@@ -39,7 +40,7 @@ class Quoter(Strategy):
 
 def prepare(events, interval_ms):
     span = Span(w.START_MS, int(events["time_ns"][-1]) // 1_000_000 + 1).widened(60_000)
-    data = BookData.from_events({INSTRUMENT: events}, span)
+    data = BookData.from_events({INSTRUMENT: events.view(BOOK_EVENT)}, span)
 
     def job():
         config = RunConfig(settings=SETTINGS, strategies=[{"strategy": Quoter, "params": {"interval_ms": interval_ms}}])

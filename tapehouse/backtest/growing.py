@@ -25,7 +25,8 @@ class GrowingSimulation(Simulation):
             # An ingest meanwhile may have brought its rules, and so changed its key.
             [current] = data.instruments([listed.symbol], listed.exchange)
             plan.feeds[listed] = replace(data.feeds[current], instrument=listed)
-            self.markets[listed] = terms_of(plan.feeds[listed], plan.settings, plan.span)
+            terms = terms_of(plan.feeds[listed], plan.settings, plan.span)
+            self.markets[listed] = replace(terms, instrument=self.markets[listed].instrument)
             self.exchange.set_data(market, self.markets[listed], plan.settings, plan.span)
         for entry in plan.entries:
             entry.window = Span(entry.window.start_ms, end_ms)

@@ -11,6 +11,7 @@ from tapehouse.core.ledger import Record, record_dtype
 MAX_LEVELS = 1 << 16
 """On each side. Past it, the level farthest from the market is forgotten."""
 
+# Indexes are unsigned in the hot paths, as numba checks a signed one for counting from the end.
 _BLOCK = 64
 
 # `rank` is price × side, ascending. That puts the best level last, where a change has the least to shift.
@@ -63,7 +64,7 @@ def _position(levels: Record, rank: float) -> int:
     low: int = max(levels.count - _BLOCK, 0)
     while low > 16 * _BLOCK and levels.rank[low - 16 * _BLOCK] > rank:
         low -= 16 * _BLOCK
-    while low and levels.rank[low] > rank:
+    while low and levels.rank[np.uint64(low)] > rank:
         low = max(low - _BLOCK, 0)
     block, below = levels.rank[low:], 0
     if levels.count >= _BLOCK:
@@ -87,10 +88,10 @@ def quantity_at(book: Record, side: int, price: float) -> float:
 def set_level(book: Record, side: int, price: float, quantity: float) -> float:
     """Returns the quantity that the level had."""
     levels, rank = _side(book, side), price * side
-    at = _position(levels, rank)
+    at = np.uint64(_position(levels, rank))
     if at == levels.count or levels.rank[at] != rank:
         if quantity > 0:
-            _insert(levels, at, rank, quantity)
+            _insert(levels, rank, quantity)
         return 0.0
     before: float = levels.quantity[at]
     levels.quantity[at] = quantity
@@ -102,16 +103,16 @@ def set_level(book: Record, side: int, price: float, quantity: float) -> float:
 
 
 @subroutine
-def _insert(levels: Record, at: int, rank: float, quantity: float) -> None:
+def _insert(levels: Record, rank: float, quantity: float) -> None:
     if levels.count == MAX_LEVELS or 2 * levels.vacant > levels.count + _BLOCK:
         if not levels.vacant:
-            if at == 0:
+            if rank < levels.rank[0]:
                 return
             levels.quantity[0] = 0.0
         _close_up(levels)
-        at = _position(levels, rank)
+    at = _position(levels, rank)
     ranks, quantities = levels.rank[at:], levels.quantity[at:]
-    one, moved = np.uint64(1), np.uint64(levels.count - at)  # unsigned indexes let the loop be vectorised
+    one, moved = np.uint64(1), np.uint64(levels.count - at)
     while moved:
         ranks[moved], quantities[moved] = ranks[moved - one], quantities[moved - one]
         moved -= one

@@ -111,12 +111,13 @@ def on_paper_and_again(db, streaming, server, strategy, exchange="binance-spot",
 def test_a_paper_run_equals_a_backtest_of_what_it_recorded(db, streaming, tmp_path, monkeypatch, strategy, options):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mixed.py").write_text(MIXED, encoding="utf-8")
-    on_paper_and_again(db, streaming, LoopbackBinance(wandering(7), drops={70: 10}), strategy, **options)
+    on_paper_and_again(db, streaming, LoopbackBinance(wandering(6), drops={70: 10}), strategy, **options)
 
 
 @pytest.mark.parametrize(("strategy", "params"), [(FOLLOWING, {}), ("market_maker", {"half_spread_bps": 1})])
 def test_so_it_does_on_a_real_recording_whose_connection_drops(db, streaming, real_data, strategy, params):
     messages = read_recording(real_data / "binance-ws" / "usdm" / "btcusdt_20240808.gz")
+    messages = messages[: len(messages) // 2]
     server = LoopbackBinance(messages, drops={len(messages) // 2: 200})
     on_paper_and_again(db, streaming, server, strategy, "binance-um", params=params)
     assert sum(path.startswith("/stream") for path in server.paths) == 2

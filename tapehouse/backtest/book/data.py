@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 
@@ -18,6 +20,8 @@ from tapehouse.trading.resample import bars_from_tape, concatenate, pad
 from tapehouse.warehouse.books.layout import MINUTE_NS
 from tapehouse.warehouse.spans import Span, intersect, merge
 from tapehouse.warehouse.warehouse import Warehouse
+
+_FEWEST_TICK_PRICES, _TICK_PRICES = 10, 100
 
 
 class BookData(MarketData):
@@ -44,6 +48,17 @@ class BookData(MarketData):
         from tapehouse.warehouse.books.reading import read_book_events
 
         return read_book_events(self.warehouse, instrument, *span, carries_on=carries_on)
+
+    def tick_size(self, instrument: Instrument, span: Span) -> float:
+        """The step of the prices in the span's first snapshot, or 0 where they are too few to tell."""
+        first_ms = max(
+            span.start_ms, next((one.start_ms for one in self.book_spans(instrument) if one.overlaps(span)), 0)
+        )
+        for events in self.events(instrument, Span(first_ms, first_ms + MINUTE_MS), carries_on=False):
+            if (is_snapshot := events["kind"] == BookEventKind.SNAPSHOT).any():
+                snapshot = events[is_snapshot.argmax() :]
+                return _common_step(snapshot["price"][1 : snapshot["is_last"].argmax() + 1][-_TICK_PRICES:].tolist())
+        return 0.0
 
     def book_spans(self, instrument: Instrument) -> list[Span]:
         """The minutes in which the book is known at some time."""
@@ -84,7 +99,14 @@ class BookData(MarketData):
         )
 
 
-def tape_of(events: Records) -> Tape:
+def _common_step(prices: list[float]) -> float:
+    exact = [Fraction(f"{price:.12g}") for price in prices]
+    if len(exact) < _FEWEST_TICK_PRICES:
+        return 0.0
+    return math.gcd(*(price.numerator for price in exact)) / math.lcm(*(price.denominator for price in exact))
+
+
+def _tape_of(events: Records) -> Tape:
     trades = events[events["kind"] == BookEventKind.TRADE]
     time_ms = column(trades["time_ns"] // NS_PER_MS, np.int64)
     return Tape(time_ms, column(trades["price"]), column(trades["quantity"]), column(trades["side"] < 0, bool))
@@ -98,7 +120,7 @@ def _minutes_of(events: Records, span: Span) -> Bars:
     mid = (np.fmin(book["best_bid"], book["best_ask"]) + np.fmax(book["best_bid"], book["best_ask"])) / 2
     if np.isnan(mid).all():
         mid[:] = 1.0  # a book that never had a price still needs minutes for its timers and messages
-    return _with_quiet_minutes(bars_from_tape(tape_of(events), MINUTE_MS), [span], np.arange(*span, MINUTE_MS), mid)
+    return _with_quiet_minutes(bars_from_tape(_tape_of(events), MINUTE_MS), [span], np.arange(*span, MINUTE_MS), mid)
 
 
 def _with_quiet_minutes(minutes: Bars, spans: Sequence[Span], mid_ms: Ints, mid: Floats) -> Bars:

@@ -30,17 +30,11 @@ _NEEDS_EVENTS = Pause.NEEDS_EVENTS.value
 
 class BookExchange(SimulatedExchange):
     def __init__(
-        self,
-        markets: Sequence[Terms],
-        legs: Sequence[LegTerms],
-        settings: Settings,
-        span: Span,
-        balance: float,
-        leverage: float,
+        self, markets: Sequence[Terms], legs: Sequence[LegTerms], settings: Settings, span: Span, **account: float
     ) -> None:
         if len(markets) > MAX_BOOKS:
             raise InputError(f"A replay takes at most {MAX_BOOKS} instruments; this one has {len(markets)}.")
-        super().__init__(markets, legs, settings, span, balance, leverage)
+        super().__init__(markets, legs, settings, span, **account)
         self.state.rules.market_fill = MarketFill.NEXT
         self.state.rules.enters_zones_by_candle = False
         self._sources, self._batches = dict[int, Iterator[Records]](), dict[int, Records]()

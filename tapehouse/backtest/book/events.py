@@ -67,9 +67,9 @@ def _print_trade(x: Exchange, replay: Replay, market: Market, venue: Venue, trad
         side_of(venue, -trade.side).last_trade_price = trade.price
     if venue.book.is_known and is_awake(market, trade.price, trade.price):
         set_time(x, replay, venue, trade.time_ns + venue.latency_ns)
-        fill_by_trade(x, replay, market, trade)
-        venue.is_unsettled = True
-    else:
+        fill_by_trade(x, replay, market, venue, trade)
+        venue.is_unsettled |= venue.has_waiting_orders
+    if not venue.is_unsettled:
         market.price = venue.book_price or trade.price
         venue.is_unsettled = not venue.safe_low < market.price < venue.safe_high
     if venue.reports_trades:

@@ -69,6 +69,7 @@ def settle_orders(x: Exchange, replay: Replay, market: Market, venue: Venue) -> 
 def _note_resting_prices(x: Exchange, replay: Replay, market: Market, venue: Venue) -> None:
     venue.bids.lowest_resting = venue.asks.lowest_resting = np.inf
     venue.bids.highest_resting = venue.asks.highest_resting = 0.0
+    venue.has_waiting_orders = False
     slot = market.first_order
     while slot:
         order = x.orders[slot]
@@ -76,6 +77,8 @@ def _note_resting_prices(x: Exchange, replay: Replay, market: Market, venue: Ven
             side = side_of(venue, order.side)
             side.lowest_resting = min(side.lowest_resting, order.limit_price)
             side.highest_resting = max(side.highest_resting, order.limit_price)
+        else:
+            venue.has_waiting_orders = True
         slot = order.next
 
 
@@ -130,7 +133,7 @@ def follow_update(x: Exchange, replay: Replay, market: Market, venue: Venue, eve
 
 
 @subroutine
-def fill_by_trade(x: Exchange, replay: Replay, market: Market, trade: Record) -> None:
+def fill_by_trade(x: Exchange, replay: Replay, market: Market, venue: Venue, trade: Record) -> None:
     """Fill the resting orders that the trade went through and then, in their turn, those at its price."""
     taken, turn = 0.0, 0
     slot = _next_in_turn(x, replay, market, trade, turn)
@@ -143,7 +146,7 @@ def fill_by_trade(x: Exchange, replay: Replay, market: Market, trade: Record) ->
         if available > 0:
             market.valued_at = place.price
             taken += execute(x, market, order, place.price, available, True)
-            place.size = order.size
+            place.size, venue.is_unsettled = order.size, True
         slot = _next_in_turn(x, replay, market, trade, turn)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -67,12 +68,21 @@ class BookSimulation(Simulation):
 
     def _connect(self, markets: Sequence[Terms], legs: Sequence[LegTerms], balance: float, leverage: float) -> None:
         settings, span = self.plan.settings, self.plan.span
-        self.exchange = BookExchange(markets, legs, settings, span, balance, leverage)
+        self.markets = {listed: self._with_tick(terms) for listed, terms in self.markets.items()}
+        markets = list(self.markets.values())
+        self.exchange = BookExchange(markets, legs, settings, span, balance=balance, leverage=leverage)
         for terms, venue in zip(markets, self.exchange.venues, strict=True):
             if venue.opening_size < 0 and terms.instrument.market == "spot":
                 raise InputError(f"{terms.instrument} is spot, so it cannot start with a short position.")
         self.clock = ReplayClock(span.start_ms)
         self.link = DelayedLink(self.exchange, self.clock, settings.exit_terms())
+
+    def _with_tick(self, terms: Terms) -> Terms:
+        """An order between two ticks would be first in a queue that cannot exist."""
+        if terms.instrument.tick_size or self.plan.settings.tick_size is not None:
+            return terms
+        tick_size = self._data.tick_size(terms.feed.instrument, self.plan.span)
+        return replace(terms, instrument=replace(terms.instrument, tick_size=tick_size))
 
     @property
     def _data(self) -> BookData:
@@ -199,6 +209,13 @@ class BookSimulation(Simulation):
         for listed, venue in zip(self.markets, self.exchange.venues, strict=True):
             latency_ms, model = venue.latency_ns / NS_PER_MS, QueueModel(venue.queue_model).name
             yield f"{listed} has a latency of {latency_ms:g} ms each way, and the queue model {model}."
+            if not listed.tick_size and self.plan.settings.tick_size is None:
+                tick_size = self.markets[listed].instrument.tick_size
+                yield (
+                    f"The rules of {listed} are not known. Its tick, {tick_size:g}, was read from its book."
+                    if tick_size
+                    else f"Set tick_size: without it, an order between the levels of {listed} has no queue ahead of it."
+                )
             if gaps := subtract(self.plan.span, self._data.book_spans(listed)):
                 minutes = sum(gap.end_ms - gap.start_ms for gap in gaps) // MINUTE_MS
                 yield f"The book of {listed} is unknown for {minutes:,} minutes of the run, in which nothing fills."

@@ -100,6 +100,8 @@ class Venue(Struct):
     is_exhausted: bool
     is_unsettled: bool
     """Its orders have to be looked at before time goes on."""
+    has_waiting_orders: bool
+    """Some do not rest in a queue: stops, and orders that the book could not fill."""
     reports_trades: bool
     interest: int
     owed_call: int

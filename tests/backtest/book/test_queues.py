@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tapehouse.core.instrument import Instrument
 from tests.backtest.book.recordings import ASK, BID, Acting, bought, fills, lost, replay, snapshot, sold, update
 
 MODELS = ["REMOVE_SUPERIOR", "REMOVE_EVENLY", "REMOVE_INFERIOR"]
@@ -39,6 +40,14 @@ def test_an_update_from_before_a_counted_trade_is_not_growth():
 
 def test_a_trade_from_before_the_order_joined_fills_nothing():
     assert bid_behind(1, sold(40, 99, 10, stamp=-5)) == []
+
+
+def test_an_unknown_tick_is_read_from_the_book_so_that_no_order_slips_between_levels():
+    book = snapshot(0, {100 - level / 4: 9 for level in range(5)}, {100.5 + level / 4: 9 for level in range(5)})
+    strategy = Acting({20: lambda s: s.buy(5, limit_price=100.01)})
+    result = replay(strategy, [book, sold(100, 100, 10)], Instrument("test", "COIN"))
+    assert fills(result) == [(100, 1, 100, True)]
+    assert "Its tick, 0.25, was read from its book." in " ".join(result.record.notes.assumptions)
 
 
 def test_buyers_do_not_move_a_bids_queue():
