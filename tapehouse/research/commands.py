@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -14,6 +15,8 @@ from tapehouse.backtest.options import base_url_option, config_from_options, off
 from tapehouse.backtest.sweep_settings import SweepSettings, WalkForwardSettings
 from tapehouse.core.errors import InputError
 from tapehouse.core.notifications import Outcome, notifying
+from tapehouse.core.options import OutputFile, stacked
+from tapehouse.core.outputs import HTML
 from tapehouse.core.terminal import json_option, parse_assignments, print_json, progress_bar
 from tapehouse.research.api import with_sweep_options
 from tapehouse.research.experiment import Experiment, load_sweep
@@ -22,10 +25,7 @@ from tapehouse.research.stress import StressResult
 from tapehouse.research.walk_forward import WalkForwardResult
 from tapehouse.warehouse.warehouse import Warehouse
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-
-_FILE = click.Path(dir_okay=False, path_type=Path)
-_OPTIONS = (
+_research_options = stacked(
     run_options,
     click.option("--vary", multiple=True, metavar="PATH=VALUES", help="START:END:STEP or A,B,C. Repeat for a grid."),
     click.option("--metric", help="What the best run is chosen by. Default: net_pnl."),
@@ -37,7 +37,7 @@ _OPTIONS = (
     click.option("--workers", type=int, help="Default: every core."),
     click.option("--max-memory-pct", type=float, help="Hold runs back from this use of memory. Default: 97."),
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
-    click.option("-o", "--report", type=_FILE, help="Write the HTML report here."),
+    click.option("-o", "--report", type=OutputFile(*HTML), help="Write the HTML report here."),
     offline_option,
     base_url_option,
     json_option,
@@ -45,16 +45,10 @@ _OPTIONS = (
 )
 
 
-def _research_options(command: _Command) -> _Command:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
-
-
 @click.command()
 @_research_options
 @click.option("--chart", "charts", multiple=True, metavar="METRIC", help="A metric to draw in the report.")
-@click.option("--csv", type=_FILE, help="Write one row a run here.")
+@click.option("--csv", type=OutputFile(".csv"), help="Write one row a run here.")
 @click.option("--stored", metavar="SWEEP", help="Show a stored sweep, an id or `last`, in place of running one.")
 @click.option("--backtest", "row", metavar="RUN", help="Rerun a run, its number or `best`, as a full, stored backtest.")
 def sweep(
@@ -73,7 +67,6 @@ def sweep(
     """
     if row is not None and row != "best" and not row.isdecimal():
         raise InputError(f"--backtest takes a run's number or `best`, not {row!r}.")
-    _make_folders(report, csv)
     if stored:
         view = {name: options.pop(name) for name in ("metric", "charts")}
         if any(options.values()):
@@ -92,7 +85,8 @@ def sweep(
         return
     if report:
         result.report(report)
-    backtest = result.backtest(None if row == "best" else int(row))
+    with redirect_stdout(sys.stderr):
+        backtest = result.backtest(None if row == "best" else int(row))
     if as_json:
         print_json(backtest.to_json())
     else:
@@ -107,7 +101,6 @@ def sweep(
 @click.option("--top", type=int, help="How many of each window's best are rerun. Default: 5.")
 def walk_forward(db: Path, /, report: Path | None, as_json: bool, **options: Any) -> None:
     """Sweep STRATEGY on the early part of each window, and try the best on the rest."""
-    _make_folders(report)
     with _running("walk-forward", db, options) as (experiment, outcome):
         result = experiment.walk_forward()
         outcome.runs, outcome.best = outcome.runs * len(result.windows), result.verdict.headline
@@ -118,7 +111,6 @@ def walk_forward(db: Path, /, report: Path | None, as_json: bool, **options: Any
 @_research_options
 def stress(db: Path, /, report: Path | None, as_json: bool, **options: Any) -> None:
     """Rerun STRATEGY under worse costs and fills. With --vary, it is the sweep's winner that is rerun."""
-    _make_folders(report)
     with _running("stress", db, options) as (experiment, outcome):
         result = experiment.stress()
         outcome.runs, outcome.best = outcome.runs + len(result.cases), result.verdict.headline
@@ -134,17 +126,11 @@ def _running(job: str, db: Path, options: dict[str, Any]) -> Iterator[tuple[Expe
         raise InputError("--vary names one path twice. Give all of its values in one list.")
     names = [name for name in (*SweepSettings.model_fields, *WalkForwardSettings.model_fields) if name in options]
     given = {name: value for name in names if (value := options.pop(name)) not in (None, ())}
-    config = with_sweep_options(config_from_options(**options), given | {"vary": vary})
-    with notifying(job) as outcome, progress_bar(job.capitalize()) as progress:
+    with redirect_stdout(sys.stderr), notifying(job) as outcome, progress_bar(job.capitalize()) as progress:
+        config = with_sweep_options(config_from_options(**options), given | {"vary": vary})
         experiment = Experiment(config, engine.market_data(config), scheduler, progress)
         outcome.runs = experiment.planned_runs
         yield experiment, outcome
-
-
-def _make_folders(*files: Path | None) -> None:
-    """Before the work, so that none is lost to a mistyped path."""
-    for file in filter(None, files):
-        file.parent.mkdir(parents=True, exist_ok=True)
 
 
 def _show(result: SweepResult | WalkForwardResult | StressResult, report: Path | None, as_json: bool) -> None:

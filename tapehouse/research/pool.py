@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import pickle
 import signal
+import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -114,6 +115,7 @@ _loaded_job: Job
 def _load_job(path: Path, spans: Sequence[slice]) -> None:
     global _loaded_job
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to answer
+    sys.stdout = sys.stderr  # what a strategy prints is no part of the result
     with path.open("rb") as file:
         memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
     pickled, *buffers = (memory[span] for span in spans)

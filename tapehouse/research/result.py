@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 from tapehouse.analytics.glossary import METRICS, format_metric, format_value
 from tapehouse.analytics.summary import print_verdict
 from tapehouse.core.errors import InputError
+from tapehouse.core.outputs import prepare_output
 from tapehouse.core.spreadsheet import write_csv
 from tapehouse.core.terminal import print_table
 from tapehouse.research.judgement import Judgement, Scoreboard
+from tapehouse.research.reported import Reported
 from tapehouse.research.store import SweepHeader, TrialStore
 from tapehouse.research.trials import Trial, describe_value
 
@@ -27,7 +29,7 @@ TOP_RUNS = 10
 log = logging.getLogger(__name__)
 
 
-class SweepResult:
+class SweepResult(Reported):
     """A sweep's runs, and the judgement of its winner. Each is worked out when it is first read."""
 
     def __init__(
@@ -95,7 +97,7 @@ class SweepResult:
         return frame.astype(dict.fromkeys(METRICS, float)).set_index("number")
 
     def to_csv(self, path: str | Path) -> None:
-        write_csv(Path(path), self._columns, self._rows())
+        write_csv(prepare_output(Path(path), ".csv"), self._columns, self._rows())
 
     def to_json(self) -> dict[str, Any]:
         judgement = self.judgement
@@ -146,11 +148,10 @@ class SweepResult:
         print_table(["Run", *paths, *labels, "Neighbours' mean", "Worst", ""], rows, title)
         print_verdict(self.judgement.verdict)
 
-    def report(self, path: str | Path = "sweep.html") -> Path:
-        from tapehouse.analytics.page import write_page
+    def _page(self) -> str:
         from tapehouse.research.sweep_report import render_sweep
 
-        return write_page(Path(path), render_sweep(self))
+        return render_sweep(self)
 
     @property
     def _columns(self) -> list[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tapehouse.analytics.glossary import MONEY, format_metric, format_value
@@ -13,6 +12,7 @@ from tapehouse.analytics.verdict import Verdict
 from tapehouse.core.ratios import ratio
 from tapehouse.core.terminal import print_table
 from tapehouse.core.times import HOUR_MS, MINUTE_MS, SECOND_MS
+from tapehouse.research.reported import Reported
 from tapehouse.research.trials import Period, Trial, describe_params
 from tapehouse.warehouse.run_types import period_of
 
@@ -100,7 +100,7 @@ class Case(NamedTuple):
 
 
 @dataclass(frozen=True)
-class StressResult:
+class StressResult(Reported):
     name: str
     period: Period
     config: Mapping[str, Any]
@@ -164,8 +164,7 @@ class StressResult:
         print_table(["Scenario", "Net PnL", "Max drawdown", "Loss", ""], rows, title)
         print_verdict(self.verdict)
 
-    def report(self, path: str | Path = "stress.html") -> Path:
-        from tapehouse.analytics.page import write_page
+    def _page(self) -> str:
         from tapehouse.research.robustness_reports import render_stress
 
-        return write_page(Path(path), render_stress(self))
+        return render_stress(self)

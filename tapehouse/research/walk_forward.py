@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from tapehouse.core.ledger import Records
 from tapehouse.core.market import Floats, Ints
 from tapehouse.core.terminal import print_table
 from tapehouse.core.times import DAY_MS, HOUR_MS, MINUTE_MS
+from tapehouse.research.reported import Reported
 from tapehouse.research.store import SweepHeader
 from tapehouse.research.trials import Period, Trial, describe_params
 from tapehouse.warehouse.run_types import period_of
@@ -115,7 +115,7 @@ class Curve(NamedTuple):
 
 
 @dataclass(frozen=True)
-class WalkForwardResult:
+class WalkForwardResult(Reported):
     header: SweepHeader
     windows: Sequence[Window]
 
@@ -204,8 +204,7 @@ class WalkForwardResult:
         print_table(heading, rows, f"Walk-forward: {self.header.name}")
         print_verdict(self.verdict)
 
-    def report(self, path: str | Path = "walk-forward.html") -> Path:
-        from tapehouse.analytics.page import write_page
+    def _page(self) -> str:
         from tapehouse.research.robustness_reports import render_walk_forward
 
-        return write_page(Path(path), render_walk_forward(self))
+        return render_walk_forward(self)

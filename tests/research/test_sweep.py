@@ -304,3 +304,16 @@ def test_a_book_replay_is_swept(db, tmp_path):
     near, far = sweep(engine, "market_maker", "COIN", vary={"half_spread_bps": [20, 500]})
     assert near.metrics == engine.run("market_maker", "COIN", params=near.params).metrics
     assert near.metrics["book_fills"] > far.metrics["book_fills"]
+
+
+def test_outputs_spare_other_files_and_a_strategys_prints_stay_out_of_json(cli, warehouse, tmp_path):
+    file = tmp_path / "loud.py"
+    text = "from tapehouse import Strategy\nclass Loud(Strategy):\n    n = 1\n    def on_start(self): print('hello')\n"
+    file.write_text(text, "utf-8")
+    command = "sweep", file, "--symbol", "AAAUSDT", "--to", "2024-01-01", "--vary", "n=1,2", "--json"
+    for output in ("--csv", warehouse.path), ("--csv", file), ("-o", file):
+        assert "was left alone" in cli(*command, *output, status=2).stderr
+    assert file.read_text("utf-8") == text
+    swept = cli(*command)
+    assert (json.loads(swept.stdout)["runs"], swept.stderr.count("hello")) == (2, 2)
+    assert "There is no winner" in load_sweep(warehouse)._repr_html_()
