@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tapehouse.backtest.exchange.contracts import maintenance
+from tapehouse.backtest.exchange.contracts import maintenance, notional, unrealised
 from tapehouse.backtest.exchange.limits import equity_floor
 from tapehouse.backtest.exchange.minutes import has_bar, load_bar
 from tapehouse.backtest.exchange.positions import is_exposed, value_account
@@ -61,7 +61,8 @@ def _quiet_bars(x: Exchange, market: Market, count: int, band: float) -> int:
     if market.reports_trades or x.rules.walks_every_minute:
         return 0
     count = min(count, len(time_ms) - row, (market.wake_ms - x.minute_ms) // MINUTE_MS)
-    while count > 0 and time_ms[row + count - 1] != x.minute_ms + (count - 1) * MINUTE_MS:
+    has_gaps = time_ms[-1] != x.minute_ms + (len(time_ms) - 1 - row) * MINUTE_MS
+    while has_gaps and count > 0 and time_ms[row + count - 1] != x.minute_ms + (count - 1) * MINUTE_MS:
         count //= 2
     below, above = market.wake_below, market.wake_above
     if is_exposed(market):
@@ -93,48 +94,48 @@ def _count_between(low: np.ndarray, high: np.ndarray, count: int, below: float, 
 
 @subroutine
 def coast(x: Exchange, count: int) -> None:
-    """Pass `count` quiet minutes, or as many as the equity rows have room for."""
+    """Pass `count` quiet minutes, or as many as the equity rows have room for.
+
+    Reading memory is most of its cost, so a market without a position is not read until the last of them.
+    """
+    for index in range(x.market_count):
+        x.markets[index].minute.has_bar = has_bar(x, x.markets[index])
     while count and x.row_count < x.rows.length - 1:
         block = min(count, (x.row.time_ms - x.minute_ms) // MINUTE_MS)
-        for minute in range(block):
+        for minute in range(block if x.position_pool.open else 1):
             x.block_equity[minute], x.block_notional[minute] = x.wallet, 0.0
         for index in range(x.market_count):
             market = x.markets[index]
-            is_present = has_bar(x, market)
             if is_exposed(market):
-                _add_to_block(x, market, block, is_present)
-            if is_present:
-                if market.has_timed_exits:
-                    raise_peaks(x, market, block)
-                market.row += block
-                market.price = market.valued_at = floats(market.series.close)[market.row - 1]
-            if block == count:
-                market.minute.has_bar = market.minute.has_trades = False
-                if is_present:
-                    load_bar(market, market.row - 1)
+                _add_to_block(x, market, block)
+            market.row += block * market.minute.has_bar
         record_minutes(x, block)
         count -= block
+    for index in range(x.market_count):
+        market = x.markets[index]
+        market.minute.has_trades = False
+        if market.minute.has_bar:
+            load_bar(market, market.row - 1)
+            market.price = market.valued_at = market.minute.close
 
 
 @subroutine
-def _add_to_block(x: Exchange, market: Market, count: int, is_present: bool) -> None:
-    series, first, cost = market.series, market.row, market.cost
-    net, gross, is_inverse = (
-        market.long_size - market.short_size,
-        market.long_size + market.short_size,
-        market.is_inverse,
-    )
-    if not is_present:
-        value = -1 / market.price if is_inverse else market.price
+def _add_to_block(x: Exchange, market: Market, count: int) -> None:
+    series, first, cost, is_inverse = market.series, market.row, market.cost, market.is_inverse
+    net, gross = market.long_size - market.short_size, market.long_size + market.short_size
+    if not market.minute.has_bar:
         for minute in range(count):
-            x.block_equity[minute] += net * value - cost
-            x.block_notional[minute] += gross * abs(value)
+            x.block_equity[minute] += unrealised(market, market.price)
+            x.block_notional[minute] += notional(market, market.price)
         return
+    if market.has_timed_exits:
+        raise_peaks(x, market, count)
     close, lows, highs = floats(series.close)[first:], floats(series.low)[first:], floats(series.high)[first:]
-    low, high = market.low_since, market.high_since
     for minute in range(count):
         value = -1 / close[minute] if is_inverse else close[minute]
         x.block_equity[minute] += net * value - cost
         x.block_notional[minute] += gross * abs(value)
+    low, high = market.low_since, market.high_since
+    for minute in range(count):
         low, high = lows[minute] if lows[minute] < low else low, highs[minute] if highs[minute] > high else high
-    market.low_since, market.high_since = low, high
+    market.low_since, market.high_since, market.price = low, high, close[count - 1]

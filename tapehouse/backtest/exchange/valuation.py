@@ -14,7 +14,10 @@ from tapehouse.core.times import MINUTE_MS
 
 @subroutine
 def record_minutes(x: Exchange, count: int) -> None:
-    """Step the clock over `count` minutes of one equity row, whose closes are in the block."""
+    """Step the clock over `count` minutes of one equity row, whose closes are in the block.
+
+    With no position open they are all the same, and the block holds only the first.
+    """
     totals, position_pct_sum, max_position_pct = x.totals, x.totals.position_pct_sum, x.totals.max_position_pct
     if x.block_notional[0] > 0:
         totals.exposed_minutes += count
@@ -36,7 +39,7 @@ def record_minutes(x: Exchange, count: int) -> None:
 def _note_equity(x: Exchange, count: int, first_close_ms: int) -> None:
     totals, row = x.totals, x.row
     low = high = x.block_equity[0]
-    for minute in range(1, count):
+    for minute in range(1, count if x.position_pool.open else 1):
         equity = x.block_equity[minute]
         low, high = equity if equity < low else low, equity if equity > high else high
     row.equity_low, row.equity_high = min(row.equity_low, low), max(row.equity_high, high)
