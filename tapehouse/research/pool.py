@@ -63,7 +63,7 @@ class Threads:
         return self._executor.submit(run_batch, self._job, tasks)
 
     def close(self) -> None:
-        self._executor.shutdown(cancel_futures=True)
+        self._executor.shutdown(wait=False, cancel_futures=True)
 
 
 class Processes:

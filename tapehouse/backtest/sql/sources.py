@@ -85,8 +85,8 @@ def _bar_column(name: str, wanted: Sequence[str]) -> str:
     return f"{name if name in wanted else 'NULL'}::{_TYPES.get(name, 'DOUBLE')}"
 
 
-def file_source(declared: DeclaredTable, folder: Path, words: Iterable[str]) -> Source:
-    """`words` are the query's, by which a text file's header is told from a title above it."""
+def file_source(declared: DeclaredTable, folder: Path, named: Iterable[str]) -> Source:
+    """`named` are the columns that the query names, by which a text file's header is told from a title above it."""
     import pyarrow as pa
     from pyarrow import parquet
 
@@ -96,7 +96,7 @@ def file_source(declared: DeclaredTable, folder: Path, words: Iterable[str]) -> 
     if not path.is_file():
         raise StrategyError(f"The table {declared.name} is declared as {declared.file}, but there is no file {path}.")
     data, known_by = path.read_bytes(), declared.known_by
-    table = parse_table(data, str(path), dict.fromkeys(filter(None, (known_by, *sorted(words))), ()))
+    table = parse_table(data, str(path), dict.fromkeys(filter(None, (known_by, *sorted(named))), ()))
     if data.startswith(b"PAR1"):
         rows = parquet.ParquetFile(pa.BufferReader(data)).read()
     else:

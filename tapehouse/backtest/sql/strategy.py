@@ -150,7 +150,7 @@ class SqlStrategy:
     @cached_property
     def _files(self) -> dict[str, Source]:
         declared = (table for table in self._header.tables.values() if table.file)
-        return {table.name: file_source(table, self._folder, self._mentions.words) for table in declared}
+        return {table.name: file_source(table, self._folder, self._mentions.columns) for table in declared}
 
     @cached_property
     def _needs_warehouse(self) -> bool:

@@ -27,6 +27,7 @@ class Mentions:
     functions: set[str] = field(default_factory=set)
     subqueries: set[str] = field(default_factory=set)
     parameters: set[str] = field(default_factory=set)
+    columns: set[str] = field(default_factory=set)
     words: set[str] = field(default_factory=set)
     """Every name and text literal: any of them may pick a column."""
     picks_columns_by_pattern: bool = False
@@ -95,6 +96,8 @@ def _note(node: dict[str, Any], mentions: Mentions, subject: str) -> dict[str, A
             mentions.functions.add(node["function_name"].lower())
         case "VALUE_PARAMETER":
             mentions.parameters.add(node["identifier"].lower())
+        case "COLUMN_REF":
+            mentions.columns.add(node["column_names"][-1].lower())
         case "STAR":
             mentions.picks_columns_by_pattern |= node["columns"]
         case "SHOW_REF":
