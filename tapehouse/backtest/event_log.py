@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO, TypeVar, Unpack
 
+from tapehouse.backtest.exchange.contracts import to_step
 from tapehouse.backtest.order_manager import MockOrderManager
 from tapehouse.core.book import NS_PER_MS
 from tapehouse.core.ledger import Records
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 _News = TypeVar("_News", Fill, Order)
 _SIDES = {1: "buy", -1: "sell", 0: "flat"}
+_to_step = inspect.unwrap(to_step)  # the exchange's own rounding, uncompiled
 
 
 class Event(NamedTuple):
@@ -144,5 +147,7 @@ class _LoggedOrders:
         return self._clock.now_ns + self._delays.request
 
     def _note(self, time_ns: int, order: Order, event: str, reason: str | None = None) -> None:
-        terms = _SIDES[order.side], order.limit_price or order.stop_price, order.quantity
-        self._log.add(self._manager, time_ns, order.id, event, *terms, reason=reason)
+        market, price, quantity = self._manager.market, order.limit_price or order.stop_price, order.quantity
+        price = price and float(_to_step(price, market.tick_size, -order.side))
+        quantity = quantity and float(_to_step(quantity, 0 if market.is_inverse else market.lot_size, -1))
+        self._log.add(self._manager, time_ns, order.id, event, _SIDES[order.side], price, quantity, reason=reason)

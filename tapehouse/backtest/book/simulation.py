@@ -120,14 +120,10 @@ class BookSimulation(Simulation):
         )
         strategy._switchboard = board
         self._switchboards.append(board)
-        if strategy.book_updates not in _INTERESTS:
-            hint = did_you_mean(strategy.book_updates, _INTERESTS)
-            raise StrategyError(f"{leg.entry.name}'s book_updates cannot be {strategy.book_updates!r}. {hint}")
         for manager, (symbol, desk) in zip(self.link.managers[index:], strategy._desks.items(), strict=False):
             market, venue = manager.market_index, self.exchange.venues[manager.market_index]
             desk.book = self._books[market]
             if strategy.overrides("on_book"):
-                venue.interest = max(venue.interest, _INTERESTS[strategy.book_updates])
                 self._on_book[market].append(follow(strategy.on_book))
             if strategy.overrides("on_trade" if desk is strategy else "on_other_trade"):
                 venue.reports_trades = True
@@ -136,6 +132,15 @@ class BookSimulation(Simulation):
             if strategy.overrides("on_accept"):
                 self.exchange.replay.reports_acceptance = True
                 self._on_accept[manager.leg] = follow(strategy.on_accept)
+
+    def _schedule(self, index: int, leg: RunLeg, strategy: Strategy) -> None:
+        super()._schedule(index, leg, strategy)
+        if strategy.book_updates not in _INTERESTS:
+            hint = did_you_mean(str(strategy.book_updates), _INTERESTS)
+            raise StrategyError(f"{leg.entry.name}'s book_updates cannot be {strategy.book_updates!r}. {hint}")
+        for manager in self.link.managers[index:][: len(strategy._desks)] if strategy.overrides("on_book") else ():
+            venue = self.exchange.venues[manager.market_index]
+            venue.interest = max(venue.interest, _INTERESTS[strategy.book_updates])
 
     def play(self, after_ms: int, until_ms: int) -> None:
         lag_ns = self.exchange.replay.lag_ns

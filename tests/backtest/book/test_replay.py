@@ -144,8 +144,11 @@ def test_each_instrument_has_its_own_latency_and_events_have_one_order():
     ("wanted", "times"), [("all", [10, 20, 30, 40, 50]), ("top", [10, 30, 40, 50]), ("prices", [10, 40, 50])]
 )
 def test_python_is_called_only_for_the_changes_that_it_asks_for(wanted, times):
-    strategy = Hearing()
-    strategy.book_updates = wanted
+    class Choosing(Hearing):
+        def on_start(self):
+            self.book_updates = wanted
+
+    strategy = Choosing()
     replay(strategy, [OPENING, update(10, BID, 99, 1), update(20, ASK, 101, 1), update(30, BID, 100.5, 1), lost(40)])
     assert [ms for ms, _, _ in strategy.heard] == times
     assert strategy.heard[-1] == (50, "COIN", [])

@@ -52,6 +52,16 @@ def test_an_order_takes_twenty_milliseconds_and_market_data_wins_a_tie(saved):
         run_script(saved(JOINING + "+20 wait"))
 
 
+def test_orders_are_expected_as_the_exchange_rounds_them(saved):
+    head = HEAD.replace("JoinBid", "MarketMaker").replace('"0.5"', '"0.5", "lot_size": "0.1"')
+    # 4 basis points from 2,001 is 2,000.1996 and 2,001.8004, and 500 buys 0.24997 and 0.24978.
+    steps = "+1 update ETH1 BID 1 2000.5\n+1 update ETH1 ASK 1 2001.5\n"
+    assert (
+        run_script(saved(head + steps + "expect order-place ETH1 BID 0.2 2000\nexpect order-place ETH1 ASK 0.2 2002"))
+        == 2
+    )
+
+
 def test_every_expectation(saved):
     steps = """
         expect nothing
