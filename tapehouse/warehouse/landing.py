@@ -129,10 +129,9 @@ class _Arrival:
             self.bars.add(_with_quantity(self._parcel, batch))
             if "agg_trade_id" not in batch:
                 batch["agg_trade_id"] = np.arange(rows_before, rows_before + len(batch["size"]))
-            batch["fine_time"] = np.multiply(
-                batch.pop("nanoseconds", 0), 1000, out=np.empty(len(batch["size"]), np.int32), dtype=np.int32
-            )
-            batch["fine_time"] += batch.pop("microseconds", 0)
+            fine_time = batch["fine_time"] = np.empty(len(batch["size"]), np.int32)
+            np.multiply(batch.pop("nanoseconds", 0), 1000, out=fine_time, dtype=np.int32)
+            fine_time += batch.pop("microseconds", 0)
             if "is_side_known" in batch:
                 batch["is_buyer_maker"] = np.ma.masked_where(~batch.pop("is_side_known"), batch["is_buyer_maker"])
         elif "buy_volume" in batch and "sell_volume" not in batch:

@@ -87,7 +87,7 @@ CREATE OR REPLACE MACRO timeframe_ms(timeframe) AS
     CASE WHEN regexp_full_match(timeframe, '[1-9]\d{0,5}[mhdwHDW]')
         THEN try_cast(timeframe[:-2] AS BIGINT) * 60000
             * CASE lower(timeframe[-1]) WHEN 'm' THEN 1 WHEN 'h' THEN 60 WHEN 'd' THEN 1440 ELSE 10080 END
-        ELSE error(concat('''', timeframe, ''' is not a timeframe. Write a number and m, h, d or w, such as 15m or 4h.'))
+        ELSE error(concat('''', timeframe, ''' is not a timeframe. Write a number and m, h, d or w, such as 4h.'))
     END;
 
 -- The opening time of the bar that holds time_ms. Weeks start on Monday, four days after the epoch.

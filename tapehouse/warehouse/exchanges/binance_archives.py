@@ -51,9 +51,8 @@ def _whole_minutes(rows: Columns) -> Columns:
     if not (time_ms % MINUTE_MS).any() or (time_ms[1:] <= time_ms[:-1]).any():
         return rows
     minutes_ms, first, counts = np.unique(on_the_minute(time_ms), return_index=True, return_counts=True)
-    return {
-        name: without_noise(np.add.reduceat(values, first)) for name, values in rows.items() if name != "timestamp_ms"
-    } | {
+    summed = {name: without_noise(np.add.reduceat(rows[name], first)) for name in rows if name not in _PRICES}
+    return summed | {
         "timestamp_ms": minutes_ms,
         "open": rows["open"][first],
         "high": np.maximum.reduceat(rows["high"], first),

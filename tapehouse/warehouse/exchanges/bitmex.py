@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tapehouse.core.instrument import Instrument, MarginTier
+from tapehouse.core.instrument import Instrument, MarginTier, Market
 from tapehouse.warehouse.columns import Columns, take
 from tapehouse.warehouse.datasets import Parcel
 from tapehouse.warehouse.exchanges.base import DAYS, Archive, Exchange, Files, Host
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _ARCHIVES = Host("https://s3-eu-west-1.amazonaws.com/public.bitmex.com")
 _API = Host("https://www.bitmex.com", 0.5)
 _PAGE = 500
+_MOST_ASKED_BY_NAME = 4  # beyond this, the whole list takes fewer calls
 _DATED = re.compile(r".+[FGHJKMNQUVXZ]\d\d")
 _INVERSE = re.compile(r"XBT(USD|EUR|[FGHJKMNQUVXZ]\d\d)")
 _FIELDS = {
@@ -44,13 +45,13 @@ class Bitmex(Exchange):
         self.routes = {"trades": [Files(DAYS, _ARCHIVES, lambda _, day: f"data/trade/{day.replace('-', '')}.csv.gz")]}
 
     def _describe(self, symbol: str) -> Instrument:
-        market = "inverse" if _INVERSE.fullmatch(symbol) else "spot" if "_" in symbol else "linear"
+        market: Market = "inverse" if _INVERSE.fullmatch(symbol) else "spot" if "_" in symbol else "linear"
         settlement = "XBT" if market == "inverse" else "USDT" if "USDT" in symbol else ""
         is_perpetual = market != "spot" and not _DATED.fullmatch(symbol)
-        return Instrument(self.name, symbol, market, settlement, is_perpetual)  # type: ignore[arg-type]
+        return Instrument(self.name, symbol, market, settlement, is_perpetual)
 
     def fetch_rules(self, client: Client, symbols: Sequence[str]) -> Iterator[Instrument]:
-        queries = [{"symbol": symbol} for symbol in symbols] if 0 < len(symbols) <= 4 else [{}]
+        queries = [{"symbol": symbol} for symbol in symbols] if 0 < len(symbols) <= _MOST_ASKED_BY_NAME else [{}]
         for query in queries:
             start = 0
             while page := client.json(_API, "api/v1/instrument", **query, count=_PAGE, start=start):

@@ -59,9 +59,9 @@ class Deribit(Exchange):
         return Instrument(self.name, symbol, "inverse", match["coin"], is_perpetual, contract_size=size)
 
     def fetch_rules(self, client: Client, symbols: Sequence[str]) -> Iterator[Instrument]:
-        is_live_enough = symbols and all(symbol.endswith("-PERPETUAL") for symbol in symbols)
+        are_all_live = symbols and all(symbol.endswith("-PERPETUAL") for symbol in symbols)
         for currency in _CURRENCIES:
-            for host, expired in [(_LIVE, "false")] if is_live_enough else [(_HISTORY, "true"), (_LIVE, "false")]:
+            for host, expired in [(_LIVE, "false")] if are_all_live else [(_HISTORY, "true"), (_LIVE, "false")]:
                 for listed in _call(client, host, "get_instruments", currency=currency, kind="future", expired=expired):
                     size, least = float(listed["contract_size"]), float(listed["min_trade_amount"])
                     is_inverse = self._describe(listed["instrument_name"]).market == "inverse"

@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Generator, Iterator
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from isal import igzip, igzip_lib, isal_zlib
 
@@ -18,6 +18,14 @@ from tapehouse.core.errors import DataError
 MAX_RATIO = 100
 _ALWAYS_ALLOWED_BYTES = 64 * 2**20
 _CHUNK_BYTES = 2**20
+_DAMAGE: tuple[type[Exception], ...] = (
+    zipfile.BadZipFile,
+    gzip.BadGzipFile,
+    cast(type[Exception], isal_zlib.error),
+    zlib.error,
+    struct.error,
+    EOFError,
+)
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
 
@@ -39,7 +47,7 @@ def read_chunks(path: Path, chunk_bytes: int = _CHUNK_BYTES) -> Generator[bytes]
                 total += len(chunk)
                 _check_size(path, total, limit)
                 yield chunk
-    except (zipfile.BadZipFile, gzip.BadGzipFile, isal_zlib.error, zlib.error, struct.error, EOFError) as error:
+    except _DAMAGE as error:
         raise DataError(f"{path.name} is damaged or cut short ({error}). Download it again.") from error
 
 
