@@ -129,14 +129,21 @@ class _Arrival:
             self.bars.add(_with_quantity(self._parcel, batch))
             if "agg_trade_id" not in batch:
                 batch["agg_trade_id"] = np.arange(rows_before, rows_before + len(batch["size"]))
-            fine_time = batch["fine_time"] = np.empty(len(batch["size"]), np.int32)
-            np.multiply(batch.pop("nanoseconds", 0), 1000, out=fine_time, dtype=np.int32)
-            fine_time += batch.pop("microseconds", 0)
-            if "is_side_known" in batch:
-                batch["is_buyer_maker"] = np.ma.masked_where(~batch.pop("is_side_known"), batch["is_buyer_maker"])
+            _pack(batch)
         elif "buy_volume" in batch and "sell_volume" not in batch:
             batch["sell_volume"] = without_noise(batch["volume"] - batch["buy_volume"], batch["volume"])
         return batch
+
+
+def _pack(trades: Columns) -> None:
+    """Make the columns of `stored_trades` that hold two values each."""
+    fine_time, tally = trades["fine_time"], trades["tally"] = np.empty((2, len(trades["size"])), np.int32)
+    np.multiply(trades.pop("nanoseconds", 0), 1000, out=fine_time, dtype=np.int32)
+    fine_time += trades.pop("microseconds", 0)
+    np.multiply(trades.pop("trade_count", 1), 2, out=tally, casting="unsafe")
+    tally += trades.pop("is_buyer_maker")
+    if "is_side_known" in trades:
+        tally[~trades.pop("is_side_known")] *= -1
 
 
 def _with_quantity(parcel: Parcel, trades: Columns) -> Columns:
@@ -149,10 +156,10 @@ def _with_quantity(parcel: Parcel, trades: Columns) -> Columns:
 
 
 def _constants(parcel: Parcel, instrument_id: int) -> dict[str, str]:
-    """SQL for the columns that the parcel's rows may lack."""
+    """SQL for the columns that are the same in all of the parcel's rows."""
     constants = {"instrument_id": str(instrument_id)}
     if parcel.dataset == "trades":
         instrument = parcel.instrument
         multiplier = parcel.in_contracts * instrument.contract_size * (-1 if instrument.market == "inverse" else 1)
-        constants |= {"trade_count": "1", "multiplier": f"'{multiplier!r}'::DOUBLE"}
+        constants["multiplier"] = f"'{multiplier!r}'::DOUBLE"
     return constants

@@ -26,6 +26,7 @@ _BATCHES_AHEAD = 6
 _SORT_MEMORY = "600MB"
 _SORTED_BATCH_ROWS = 245_760
 _LATEST_MS = 7_258_118_400_000  # 2200-01-01
+_MOST_RAW_TRADES = 2**30
 _FINER_TIME = ("microseconds", "nanoseconds")
 _POSITIVE = ("price", "open", "high", "low", "close")
 _NOT_NEGATIVE = ("size", "volume", "quantity")
@@ -92,6 +93,9 @@ def _check_values(parcel: Parcel, batch: Columns) -> None:
                 refuse(values <= 0, f"has a {name} of zero or less")
             if name in _NOT_NEGATIVE:
                 refuse(values < 0, f"has a negative {name}")
+    if parcel.dataset == "trades" and "trade_count" in batch:
+        counts = batch["trade_count"]
+        refuse(~((counts >= 1) & (counts < _MOST_RAW_TRADES)), "has first and last trade ids that do not go together")
     if "high" in batch:
         refuse(batch["high"] < batch["low"], "has a high below its low")
     if dataset.step_ms > 1:

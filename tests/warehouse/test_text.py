@@ -54,6 +54,13 @@ def test_numbers_of_up_to_15_digits_are_those_that_python_reads(read, numbers):
     assert read(text)["size"] == [float(number) for number in numbers]
 
 
+@given(st.lists(st.integers(1, 18).flatmap(lambda digits: st.integers(1 - 10**digits, 10**digits - 1)), min_size=1))
+def test_whole_numbers_of_any_length_are_exact(read, numbers):
+    assert (
+        read("time,size,side,id\n" + "".join(f"1704067200000,1,buy,{number}\n" for number in numbers))["id"] == numbers
+    )
+
+
 @given(st.floats(1e-30, 1e30))
 def test_longer_numbers_are_right_to_their_last_bits(read, number):
     assert read(f"time,size,id,side\n1704067200000,{number!r},1,buy")["size"] == [

@@ -40,7 +40,7 @@ CREATE TABLE stored_unpublished (
     base_url VARCHAR NOT NULL
 );
 
--- Each stored column costs a twentieth of the time that it takes to land a trade, so two of them do two jobs.
+-- Each stored column costs a twentieth of the time that it takes to land a trade, so three of them do two jobs.
 CREATE TABLE stored_trades (
     instrument_id INTEGER USING COMPRESSION bitpacking,
     timestamp_ms BIGINT USING COMPRESSION bitpacking,
@@ -52,8 +52,10 @@ CREATE TABLE stored_trades (
     size DOUBLE USING COMPRESSION alp,
     -- 0 where size is coin. Else it is contracts, each of this much coin or, if negative, quote currency.
     multiplier DOUBLE USING COMPRESSION rle,
-    trade_count INTEGER USING COMPRESSION bitpacking,
-    is_buyer_maker BOOLEAN USING COMPRESSION bitpacking,
+    -- Twice the raw trades, plus 1 if the taker sold. Negative where the side is unknown.
+    tally INTEGER USING COMPRESSION bitpacking,
+    trade_count INTEGER AS (abs(tally) >> 1),
+    is_buyer_maker BOOLEAN AS (CASE WHEN tally >= 0 THEN (tally & 1) = 1 END),
     microseconds INTEGER AS (fine_time % 1000),
     nanoseconds INTEGER AS (fine_time // 1000),
     contract_size DOUBLE AS (nullif(abs(multiplier), 0)),
