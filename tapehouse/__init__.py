@@ -39,6 +39,7 @@ _HOMES = {
     "sweep": "research.api",
     "walk_forward": "research.api",
 }
+__all__ = [*_HOMES, "indicators"]
 
 
 def __getattr__(name: str) -> object:
@@ -50,4 +51,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return [*_HOMES, "indicators", "__version__"]
+    return [*__all__, "__version__"]
