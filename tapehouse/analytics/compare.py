@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tapehouse.analytics.glossary import GROUPS, METRICS, MONEY, TIME, format_metric, typed
+from tapehouse.analytics.metric_parts import metric_heading
 from tapehouse.analytics.page import Cell, Section, chart, paragraph, render_page, table
 from tapehouse.analytics.privacy import public_header
 from tapehouse.analytics.report.curves import line, time_layout
@@ -89,11 +90,7 @@ def render_comparison(comparison: Comparison) -> str:
         [letter, header.title, header.period, header.currency, header.created_at[:16].replace("T", " "), header.comment]
         for letter, header in zip(letters, headers, strict=True)
     ]
-    metrics = [
-        [Cell(metric.label, tip=metric.definition), *comparison.cells(name)]
-        for group in GROUPS.values()
-        for name, metric in group.items()
-    ]
+    metrics = [[metric_heading(name), *comparison.cells(name)] for group in GROUPS.values() for name in group]
     settings = [[path, *values] for path, values in comparison.settings().items()]
     returns, drawdowns = [], []
     for letter, header, run in zip(letters, headers, comparison.runs, strict=True):

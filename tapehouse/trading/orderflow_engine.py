@@ -15,6 +15,7 @@ from tapehouse.trading.context import LIQUIDATION_MINUTES, BookFeatures, Context
 from tapehouse.trading.orderflow import compute_features
 from tapehouse.trading.orderflow_settings import FEATURE_NAMES, OrderflowSettings, Regime
 from tapehouse.trading.resample import pad
+from tapehouse.trading.views import Trade
 from tapehouse.warehouse.minutes import build_bars
 
 
@@ -29,13 +30,6 @@ class Minute(NamedTuple):
     quote_volume: float = math.nan
 
 
-class _Trade(NamedTuple):
-    time_ms: int
-    price: float
-    quantity: float
-    is_buyer_maker: bool
-
-
 class OrderflowEngine:
     """Feed it trades or 1m bars, in order of time, and read `features` and `regime` as at the last closed minute.
 
@@ -46,8 +40,8 @@ class OrderflowEngine:
         self._settings = settings or OrderflowSettings()
         self._liquidations_from_ms = liquidations_from_ms
         self._minutes: deque[Minute] = deque(maxlen=self._settings.lookback_bars + 1)
-        self._forming: list[_Trade] = []
-        self._liquidations: list[_Trade] = []
+        self._forming: list[Trade] = []
+        self._liquidations: list[Trade] = []
         self._open_interest: dict[int, float] = {}
         self._book: dict[int, tuple[float, bool]] = {}
         self.features = dict.fromkeys(FEATURE_NAMES, math.nan)
@@ -61,7 +55,7 @@ class OrderflowEngine:
     def on_trade(self, time_ms: int, price: float, quantity: float, is_buyer_maker: bool) -> None:
         self.advance(time_ms)
         self._check_order(time_ms)
-        self._forming.append(_Trade(time_ms, price, quantity, is_buyer_maker))
+        self._forming.append(Trade(time_ms, price, quantity, is_buyer_maker))
 
     def advance(self, time_ms: int) -> None:
         """Close the forming minute, if it has ended by `time_ms`."""
@@ -80,7 +74,7 @@ class OrderflowEngine:
         self._open_interest[time_ms] = open_interest
 
     def on_liquidation(self, time_ms: int, price: float, quantity: float, is_forced_sell: bool) -> None:
-        self._liquidations.append(_Trade(time_ms, price, quantity, is_forced_sell))
+        self._liquidations.append(Trade(time_ms, price, quantity, is_forced_sell))
 
     def on_book(self, time_ms: int, imbalance: float, is_liq_vacuum: bool) -> None:
         """The last call in a minute stands for its close."""
@@ -118,12 +112,12 @@ class OrderflowEngine:
         )
 
 
-def _as_tape(trades: list[_Trade]) -> Tape:
-    time_ms, price, quantity, is_buyer_maker = np.array(trades, float).reshape(-1, len(_Trade._fields)).T
+def _as_tape(trades: list[Trade]) -> Tape:
+    time_ms, price, quantity, is_buyer_maker = np.array(trades, float).reshape(-1, len(Trade._fields)).T
     return Tape(time_ms.astype(np.int64), price, quantity, is_buyer_maker.astype(bool))
 
 
-def _minute_of(trades: list[_Trade]) -> Minute:
+def _minute_of(trades: list[Trade]) -> Minute:
     """By the warehouse's own definition, so that it equals the stored bar to the last bit."""
     tape = _as_tape(trades)
     bar = build_bars(vars(tape) | {"timestamp_ms": tape.time_ms})

@@ -10,8 +10,9 @@ from markupsafe import Markup
 from numpy.typing import NDArray
 
 from tapehouse.analytics.breakdown import by_label
-from tapehouse.analytics.glossary import GROUPS, METRICS, money_decimals
-from tapehouse.analytics.page import Cell, Figure, Section, bullets, facts, folded, listing, panels, table, widget
+from tapehouse.analytics.glossary import GROUPS, money_decimals
+from tapehouse.analytics.metric_parts import metric_heading
+from tapehouse.analytics.page import Figure, Section, bullets, facts, folded, listing, panels, table, widget
 from tapehouse.analytics.report.subject import Subject
 from tapehouse.analytics.thinning import rounded, significant
 from tapehouse.analytics.verdict import caveats
@@ -123,7 +124,7 @@ def _strategy_totals(subject: Subject) -> Markup:
     for strategy, totals in by_label(subject.trades, subject.trades["strategy"]).items():
         volume = subject.fills["notional"][subject.fills["strategy"] == strategy].sum()
         rows.append([strategy, *(subject.cell(name, {**totals, "volume": volume}) for name in names)])
-    return table(["Strategy", *(Cell(METRICS[name].label, tip=METRICS[name].definition) for name in names)], rows)
+    return table(["Strategy", *map(metric_heading, names)], rows)
 
 
 def _column(

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from tapehouse.analytics.assessment import Assessment
 from tapehouse.analytics.candles import page_timeframe
-from tapehouse.analytics.glossary import METRICS, MONEY, format_metric, format_value
-from tapehouse.analytics.page import Cell, Figure, tone_of
+from tapehouse.analytics.glossary import MONEY, format_value
+from tapehouse.analytics.metric_parts import metric_cell, metric_figure
+from tapehouse.analytics.page import Cell, Figure
 from tapehouse.analytics.privacy import public_header
 from tapehouse.core.market import Bars
 from tapehouse.trading.resample import resample
@@ -20,8 +21,6 @@ from tapehouse.warehouse.run_types import Columns
 
 MinuteReader: TypeAlias = Callable[[str, str], Bars]
 """A run's 1m bars, by exchange and symbol."""
-
-_SIGNED = {"net_pnl", "total_return_pct", "pnl_without_top5", "pnl_without_best_pair", "expectancy_r"}
 
 
 class Subject:
@@ -53,13 +52,10 @@ class Subject:
         return format_value(amount, MONEY, self.balance)
 
     def figure(self, name: str) -> Figure:
-        metric, cell = METRICS[name], self.cell(name, self.header.metrics)
-        return Figure(metric.label, cell.text, metric.definition, cell.tone)
+        return metric_figure(name, self.header.metrics)
 
     def cell(self, name: str, metrics: Mapping[str, float | None]) -> Cell:
-        value = metrics.get(name)
-        text = format_metric(name, {name: value, "initial_equity": self.balance})
-        return Cell(text, value, tone_of(value) if name in _SIGNED else "plain")
+        return metric_cell(name, {**metrics, "initial_equity": self.balance})
 
     def _name(self, exchange: Any, symbol: Any) -> Any:
         """For text or columns of it. The exchange is named only where the run has several."""
