@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from tapehouse.analytics import page
 from tapehouse.analytics.glossary import PERCENT, RATIO, format_value
+from tapehouse.analytics.metric_parts import metric_cell, metric_figure, metric_heading
 from tapehouse.analytics.page import Cell, Figure, Section, tone_of
 from tapehouse.analytics.thinning import extreme_rows
 from tapehouse.analytics.verdict import Tone
-from tapehouse.research.report_parts import metric_cell, metric_figure, metric_heading, settings_section
+from tapehouse.research.report_parts import settings_section
 from tapehouse.research.trials import describe_params
 from tapehouse.warehouse.run_types import period_of
 

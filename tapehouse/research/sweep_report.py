@@ -10,9 +10,10 @@ from markupsafe import Markup
 
 from tapehouse.analytics import page
 from tapehouse.analytics.glossary import CHANCE, METRICS, format_value
+from tapehouse.analytics.metric_parts import metric_cell, metric_figure, metric_heading
 from tapehouse.analytics.page import Cell, Figure, Section
 from tapehouse.core.market import Floats, Ints
-from tapehouse.research.report_parts import metric_cell, metric_figure, metric_heading, settings_section
+from tapehouse.research.report_parts import settings_section
 from tapehouse.research.space import Axis
 from tapehouse.research.trials import describe_value, direction
 from tapehouse.warehouse.run_types import period_of

@@ -13,6 +13,11 @@ COMMANDS = [
     "journal export -o",
     "train -o",
     "study close --symbol A -o",
+    "sweep sma_cross -o",
+    "sweep sma_cross --csv",
+    "walk-forward sma_cross -o",
+    "stress sma_cross -o",
+    "convert . -o",
 ]
 
 
