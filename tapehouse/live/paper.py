@@ -15,6 +15,7 @@ from contextlib import ExitStack, closing, suppress
 import numpy as np
 
 from tapehouse.analytics.result import BacktestResult
+from tapehouse.backtest.book.settings import latency_us_of
 from tapehouse.backtest.config import RunConfig
 from tapehouse.backtest.data import MarketData
 from tapehouse.backtest.growing import GrowingBookSimulation, GrowingSimulation
@@ -67,6 +68,8 @@ class PaperTrader:
         ]
         self._config = config.model_copy(update={"strategies": strategies, "name": config.name or "paper"})
         self._replays_book = config.settings.replays_book(entry.program.python for entry in entries)
+        latency_us = max(latency_us_of(config.settings, own) for own in (None, *config.settings.instruments.values()))
+        self._wait_ms = _LATE_TRADE_MS + latency_us // 1000 if self._replays_book else 0
         self._warehouse, self._outputs, self._files = warehouse, outputs or Outputs(), ExitStack()
         self._recorder = Recorder(warehouse, self.instruments)
         self._heard: dict[Instrument, Span] = {}
@@ -84,8 +87,7 @@ class PaperTrader:
             self._note_times(instrument, batch)
         if len(self._heard) < len(self.instruments):
             return
-        wait_ms = _LATE_TRADE_MS + self._config.settings.longest_latency_us // 1000 if self._replays_book else 0
-        finished_ms = bucket_start(min(heard.end_ms for heard in self._heard.values()) - wait_ms, MINUTE_MS)
+        finished_ms = bucket_start(min(heard.end_ms for heard in self._heard.values()) - self._wait_ms, MINUTE_MS)
         if finished_ms > max(self._played_ms, *(heard.start_ms for heard in self._heard.values())):
             with suppress(WarehouseBusyError):  # the next call catches up
                 self._recorder.land(wait_seconds=1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tapehouse.backtest.account import Terms
 from tapehouse.backtest.book.loop import FINISH, play, post
-from tapehouse.backtest.book.settings import InstrumentSettings
+from tapehouse.backtest.book.settings import InstrumentSettings, latency_us_of
 from tapehouse.backtest.book.state import MAX_IN_FLIGHT, VENUE, Pause, QueueModel, Replay, Venue
 from tapehouse.backtest.exchange.driver import LegTerms, SimulatedExchange
 from tapehouse.backtest.exchange.state import Action, MarketFill
@@ -54,7 +54,7 @@ class BookExchange(SimulatedExchange):
     def _open_venue(self, index: int, settings: Settings, own: InstrumentSettings) -> None:
         market, venue = self.state.markets[index], self.venues[index]
         market.latency_ms, market.source = 0, PriceSource.BOOK
-        venue.latency_ns = _NS_PER_US * (settings.latency_us if own.latency_us is None else own.latency_us)
+        venue.latency_ns = _NS_PER_US * latency_us_of(settings, own)
         venue.queue_model = QueueModel[own.queue_model or settings.queue_model]
         unit = market.contract_size if market.is_inverse else 1.0
         venue.opening_size = own.position * unit

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Final, Literal
+from typing import TYPE_CHECKING, Annotated, Final, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field
 
 from tapehouse.core.errors import InputError
 from tapehouse.trading.orderflow_settings import FrozenSettings
 
 if TYPE_CHECKING:
+    from tapehouse.backtest.settings import Settings
     from tapehouse.trading.strategy import Strategy
 
 BOOK_CALLBACKS = ("on_book", "on_other_trade", "on_accept", "on_timer", "on_message")
 """A strategy with any of these is run on the order book."""
 _HOUR_US = 3_600_000_000
+_USUAL_LATENCY_US = 10_000
 _CAUTIOUS_MODEL: Final = "REMOVE_INFERIOR"
 
 
@@ -53,7 +55,7 @@ class InstrumentSettings(FrozenSettings):
 
 class ReplaySettings(FrozenSettings):
     book: bool = Field(default=False, description="Replay the order book. A strategy with on_book always does.")
-    latency_us: Latency = Field(default=10_000, description="One way, in a replay. latency_ms sets it too.")
+    latency_us: Latency | None = Field(default=None, description="One way, in a replay. Default: latency_ms, or 10 ms.")
     queue_model: QueueModelName = Field(
         default=_CAUTIOUS_MODEL, description="Where cancels leave a queue; or REMOVE_EVENLY, REMOVE_SUPERIOR."
     )
@@ -61,17 +63,6 @@ class ReplaySettings(FrozenSettings):
     """By symbol."""
     wallet: float | None = Field(default=None, gt=0, description="In the wallet's own currency, in place of balance.")
     message_inputs: Annotated[list[str], BeforeValidator(_listed)] = Field(default_factory=list)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _follows_latency_ms(cls, given: Any) -> Any:
-        if isinstance(given, Mapping) and "latency_us" not in given and str(given.get("latency_ms")).isdecimal():
-            return {**given, "latency_us": min(1000 * int(given["latency_ms"]), _HOUR_US)}
-        return given
-
-    @property
-    def longest_latency_us(self) -> int:
-        return max([self.latency_us, *(own.latency_us or 0 for own in self.instruments.values())])
 
     def replays_book(self, strategies: Iterable[type[Strategy] | None]) -> bool:
         if self.book or any(strategy.overrides(name) for strategy in strategies if strategy for name in BOOK_CALLBACKS):
@@ -82,3 +73,10 @@ class ReplaySettings(FrozenSettings):
                     f"{name} applies only where the order book is replayed. Set book=true, or leave it out."
                 )
         return False
+
+
+def latency_us_of(settings: Settings, own: InstrumentSettings | None = None) -> int:
+    """`latency_ms` is a floor, so that what delays a run on bars delays a replay too."""
+    given = settings.latency_us if own is None or own.latency_us is None else own.latency_us
+    floor = 1000 * settings.latency_ms
+    return (floor or _USUAL_LATENCY_US) if given is None else max(given, floor)

@@ -67,6 +67,16 @@ def test_news_is_on_time_wherever_a_batch_of_events_ends(monkeypatch):
     assert strategy.heard[:2] == [(110, "fill", 1), (310, "fill", 1)]
 
 
+@pytest.mark.parametrize(
+    ("settings", "latency_ms"),
+    [({}, 10), ({"latency_ms": 3}, 3), ({"latency_us": 0}, 0), ({"latency_us": 2000, "latency_ms": 50}, 50)],
+)
+def test_both_settings_of_latency_count(settings, latency_ms):
+    assert fills(replay(Acting({100: lambda s: s.buy(1)}), [OPENING], **settings)) == [
+        (100 + latency_ms, 1, 101, False)
+    ]
+
+
 def test_a_taker_meets_the_book_as_it_is_on_arrival():
     strategy = Acting({100: lambda s: s.buy(1)})
     assert fills(replay(strategy, [OPENING, update(105, ASK, 101, 0)])) == [(110, 1, 102, False)]
