@@ -76,7 +76,8 @@ def render_page(
 
 
 def write_page(path: Path, page: str) -> Path:
-    prepare_output(path, *HTML).write_text(page, encoding="utf-8")
+    path = prepare_output(path, *HTML)
+    path.write_text(page, encoding="utf-8")
     return path
 
 

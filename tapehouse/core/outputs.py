@@ -22,7 +22,8 @@ def check_output(path: Path, *suffixes: str) -> None:
 
 
 def prepare_output(path: Path, *suffixes: str) -> Path:
-    """Check it, and make its folder."""
+    """Check it, make its folder, and give it back with `~` spelt out."""
+    path = path.expanduser()
     check_output(path, *suffixes)
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -41,6 +42,12 @@ def test_a_file_of_the_same_kind_may_be_replaced_and_folders_are_made(tmp_path):
     path = prepare_output(tmp_path / "a" / "b" / "RESULT.CSV", ".csv")
     path.write_text("old")
     assert prepare_output(path, ".csv") == path
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    assert prepare_output(Path("~/result.csv"), ".csv") == tmp_path / "result.csv"
 
 
 def test_a_read_only_folder_is_named(tmp_path):

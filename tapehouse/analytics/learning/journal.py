@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from tapehouse.core.errors import InputError, did_you_mean
+from tapehouse.core.outputs import prepare_output
 from tapehouse.core.spreadsheet import write_csv
 from tapehouse.core.times import Moment, format_time, parse_range
 from tapehouse.trading.orderflow_settings import FEATURE_NAMES
@@ -103,7 +104,7 @@ def export_journal(warehouse: Warehouse, path: Path | str, selection: JournalFil
     trades = journal.trades
     if trades.empty and not len(warehouse.query("SELECT 1 FROM runs LIMIT 1")):
         raise InputError(f"{warehouse.path} holds no runs. Make one with: tapehouse backtest STRATEGY --symbol SYMBOL")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path = prepare_output(path, path.suffix.lower())
     if path.suffix.lower() == ".parquet":
         trades.attrs["roles"] = journal.roles
         trades.to_parquet(path, index=False)
