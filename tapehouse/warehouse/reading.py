@@ -127,7 +127,7 @@ class WarehouseTape:
         if len(runs) > 1:
             wanted = ",".join(map(str, (minutes_ms // MINUTE_MS).tolist()))
             condition += f" AND timestamp_ms // {MINUTE_MS} IN (SELECT unnest('[{wanted}]'::BIGINT[]))"
-        return _tape(_read(self.warehouse, self.instrument, "stored_trades", TAPE_COLUMNS, condition))
+        return _tape(_read(self.warehouse, self.instrument, "unpacked_trades", TAPE_COLUMNS, condition))
 
 
 def _read(warehouse: Warehouse, instrument: Instrument, table: str, columns: str, condition: str) -> Columns:

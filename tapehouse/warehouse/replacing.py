@@ -49,7 +49,7 @@ class OldRows:
 
     def _cut_off(self, time_ms: int, has_ids: bool) -> list[int]:
         """A file may stop in the middle of a millisecond. These are the trades held of it that the file lacks."""
-        identity = "agg_trade_id" if has_ids else "(fine_time, price, size, is_buyer_maker)"
+        identity = "agg_trade_id" if has_ids else "(fine_time, price, size, tally)"
         trades = self._connection.execute(
             f"SELECT rowid, {identity}, size * price FROM {self._rows} AND timestamp_ms = {time_ms} ORDER BY rowid"
         ).fetchall()

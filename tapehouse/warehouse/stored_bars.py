@@ -14,8 +14,8 @@ from tapehouse.warehouse.spans import Span, intersect, merge, subtract
 
 _RIVALS = {"trades": "klines", "klines": "trades"}
 _TRADE_COLUMNS = f"""
-    {TAPE_COLUMNS}, trade_count, stored_trades.is_buyer_maker IS NOT NULL AS is_side_known,
-    if(multiplier = 0, 'NaN'::DOUBLE, size) AS contracts
+    {TAPE_COLUMNS}, trade_count, unpacked_trades.is_buyer_maker IS NOT NULL AS is_side_known,
+    if(contract_size IS NULL, 'NaN'::DOUBLE, size) AS contracts
 """
 
 
@@ -36,7 +36,7 @@ class StoredBars:
         cuts = [Span(time_ms, time_ms + 1) for span in spans for time_ms in span if time_ms % MINUTE_MS]
         for span in intersect(_minutes(cuts), _minutes(held_before)):
             self._delete(span)
-            trades = fetch_in_order(self._connection, "stored_trades", _TRADE_COLUMNS, self._within(span))
+            trades = fetch_in_order(self._connection, "unpacked_trades", _TRADE_COLUMNS, self._within(span))
             if len(trades["price"]):
                 self._insert([build_bars(trades)])
 

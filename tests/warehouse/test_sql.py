@@ -81,6 +81,8 @@ def test_a_failed_query_leaves_the_output_as_it_was(cli, db, tmp_path):
     (tmp_path / "out.csv").write_text("kept", encoding="utf-8")
     assert "boom" in cli("sql", "SELECT error('boom')", "-o", tmp_path / "out.csv", status=2).stderr
     assert (tmp_path / "out.csv").read_text(encoding="utf-8") == "kept"
+    reading = f"FROM '{tmp_path / 'out.csv'}'"
+    assert "cannot take the place" in cli("sql", reading, "-o", tmp_path / "out.csv", status=2).stderr
     assert "cannot take the place" in cli("sql", "SELECT 1", "-o", db, status=2).stderr
 
 

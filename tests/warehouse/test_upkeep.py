@@ -133,7 +133,7 @@ def test_compacting_shrinks_the_file_and_changes_nothing_else(cli, db, warehouse
         "SELECT count(*) FROM mine",
         "SELECT sql FROM duckdb_tables() ORDER BY ALL",
         "SELECT tags FROM duckdb_databases() WHERE NOT internal",
-        "SELECT DISTINCT compression FROM pragma_storage_info('stored_trades') WHERE column_name = 'microseconds'",
+        "SELECT DISTINCT compression FROM pragma_storage_info('stored_trades') WHERE column_name = 'fine_time'",
     )
     before, size = [rows(warehouse, query) for query in queries], db.stat().st_size
 

@@ -41,6 +41,7 @@ CREATE TABLE stored_unpublished (
 );
 
 -- Each stored column costs a twentieth of the time that it takes to land a trade, so three of them do two jobs.
+-- The view unpacked_trades takes them apart: generated columns would be computed on every insert.
 CREATE TABLE stored_trades (
     instrument_id INTEGER USING COMPRESSION bitpacking,
     timestamp_ms BIGINT USING COMPRESSION bitpacking,
@@ -53,13 +54,7 @@ CREATE TABLE stored_trades (
     -- 0 where size is coin. Else it is contracts, each of this much coin or, if negative, quote currency.
     multiplier DOUBLE USING COMPRESSION rle,
     -- Twice the raw trades, plus 1 if the taker sold. Negative where the side is unknown.
-    tally INTEGER USING COMPRESSION bitpacking,
-    trade_count INTEGER AS (abs(tally) >> 1),
-    is_buyer_maker BOOLEAN AS (CASE WHEN tally >= 0 THEN (tally & 1) = 1 END),
-    microseconds INTEGER AS (fine_time % 1000),
-    nanoseconds INTEGER AS (fine_time // 1000),
-    contract_size DOUBLE AS (nullif(abs(multiplier), 0)),
-    is_inverse BOOLEAN AS (multiplier < 0)
+    tally INTEGER USING COMPRESSION bitpacking
 );
 
 -- 1m bars, both built from trades and as published. Where a minute has both, one of them is hidden.

@@ -4,6 +4,22 @@
 CREATE OR REPLACE MACRO base_quantity(size, contract_size, is_inverse, price) AS
     size * coalesce(contract_size, 1) / CASE WHEN is_inverse THEN price ELSE 1 END;
 
+-- The rows of stored_trades, with one value a column.
+CREATE OR REPLACE VIEW unpacked_trades AS
+SELECT
+    instrument_id,
+    timestamp_ms,
+    fine_time % 1000 AS microseconds,
+    fine_time // 1000 AS nanoseconds,
+    agg_trade_id,
+    price,
+    size,
+    CASE WHEN multiplier <> 0 THEN abs(multiplier) END AS contract_size,
+    multiplier < 0 AS is_inverse,
+    abs(tally) >> 1 AS trade_count,
+    CASE WHEN tally >= 0 THEN (tally & 1) = 1 END AS is_buyer_maker
+FROM stored_trades;
+
 -- One row per trade, or per run of trades that the exchange aggregates. is_buyer_maker means that the taker sold.
 CREATE OR REPLACE VIEW agg_trades AS
 SELECT
@@ -18,7 +34,7 @@ SELECT
     CASE WHEN trades.contract_size IS NOT NULL THEN size END AS contracts,
     trade_count,
     (timestamp_ms * 1000 + microseconds) * 1000 + nanoseconds AS timestamp_ns
-FROM stored_trades AS trades
+FROM unpacked_trades AS trades
 JOIN instruments USING (instrument_id);
 
 -- One row per instrument and minute: built from trades where they are held, else the exchange's kline.

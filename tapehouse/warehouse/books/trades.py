@@ -116,7 +116,7 @@ class RecordedTrades:
     def _held(self, warehouse: Warehouse, span: Span, like: Columns) -> Columns:
         with warehouse.connect() as connection:
             condition = f"instrument_id = {catalog.find_id(connection, self._recording.instrument)} AND {span.sql()}"
-            rows = fetch_in_order(connection, "stored_trades", ", ".join(like), condition)
+            rows = fetch_in_order(connection, "unpacked_trades", ", ".join(like), condition)
         return {name: values.astype(like[name].dtype) for name, values in rows.items()}
 
 

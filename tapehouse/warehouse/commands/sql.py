@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, TextIO
 import click
 
 from tapehouse.core.errors import InputError
+from tapehouse.core.options import OutputFile
 from tapehouse.core.spreadsheet import FORMULA, NUMBER
 from tapehouse.core.terminal import json_option, jsonable, print_table
 from tapehouse.warehouse.results import convert_columns, plain_rows
@@ -31,7 +32,9 @@ log = logging.getLogger(__name__)
 @click.argument("query", required=False)
 @click.option("-f", "--file", type=click.File(encoding="utf-8-sig"), help="Read the query from a file, or - for stdin.")
 @click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), help="Default: table, or as -o ends.")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the result to a file.")
+@click.option(
+    "-o", "--output", type=OutputFile(".csv", ".json", ".parquet", ".txt"), help="Write the result to a file."
+)
 @json_option
 @click.pass_obj
 def sql(db: Path, query: str | None, file: TextIO | None, form: str | None, output: Path | None, as_json: bool) -> None:
@@ -41,10 +44,11 @@ def sql(db: Path, query: str | None, file: TextIO | None, form: str | None, outp
     if (query is None) == (file is None):
         raise InputError("Give one query, either in quotes or with -f FILE.")
     warehouse = Warehouse(db)
-    if output and (output.resolve() == warehouse.path or (output.exists() and not output.is_file())):
-        raise InputError(f"The result cannot take the place of {output}. Name another file with -o.")
+    text = _read(file) if file else query or ""
+    if output and output.exists() and output.name in text:
+        raise InputError(f"The query names {output}, so the result cannot take the place of it. Choose another -o.")
     suffix = output.suffix.lower().removeprefix(".") if output else ""
-    form = "json" if as_json else form or (suffix if suffix in _WRITERS else "csv" if output else "table")
+    form = "json" if as_json else form or (suffix if suffix in _WRITERS else "table")
     if warehouse.pending_folder.exists():
         from tapehouse.warehouse.runs import store_pending  # which loads NumPy
 
@@ -54,13 +58,13 @@ def sql(db: Path, query: str | None, file: TextIO | None, form: str | None, outp
     # Through a file, so that a slow pipe does not hold the warehouse and a failed query leaves no half result.
     with tempfile.TemporaryDirectory(prefix=".tapehouse-", dir=output and output.parent) as folder:
         draft = Path(folder) / "result"
-        with warehouse.execute(_read(file) if file else query or "") as result:
+        with warehouse.execute(text) as result:
             _WRITERS[form](result, draft)
         if output:
             draft.replace(output)
         else:
-            with draft.open(encoding="utf-8") as text:
-                shutil.copyfileobj(text, sys.stdout)
+            with draft.open(encoding="utf-8") as written:
+                shutil.copyfileobj(written, sys.stdout)
     if not warehouse.path.exists():
         log.info(f"{db} does not exist yet, so its tables are empty.")
 
