@@ -91,7 +91,10 @@ class Feed:
 
 
 class MarketData:
-    """Safe to share among threads. Without a warehouse it holds `feeds` alone, and can be pickled."""
+    """Safe to share among threads. Without a warehouse it holds `feeds` alone, and can be pickled.
+
+    With `allows_missing_days` it reads what is held, as for a run without dates, and fetches nothing.
+    """
 
     def __init__(
         self,
@@ -100,8 +103,10 @@ class MarketData:
         *,
         offline: bool = False,
         base_url: str | None = None,
+        allows_missing_days: bool = False,
     ) -> None:
         self.warehouse, self._offline, self._base_url = warehouse, offline, base_url
+        self._allows_missing_days = allows_missing_days
         self.feeds = {feed.instrument: feed for feed in feeds}
         self._is_given = bool(feeds)
         self._found: dict[tuple[tuple[str, ...], str | None], list[Instrument]] = {}
@@ -128,6 +133,8 @@ class MarketData:
         named = {kind: frames.by_symbol(given, kind) for kind, given in kinds.items()}
         unnamed = next(iter([*symbols, *filter(None, [*named["bars"], *named["trades"]]), UNNAMED_SYMBOL]))
         bars, trades, funding = ({key or unnamed: frame for key, frame in named[kind].items()} for kind in kinds)
+        for symbol in funding.keys() - {*bars, *trades}:
+            raise InputError(f"funding= has rates for {symbol}, but the prices are of {', '.join({**bars, **trades})}.")
         feeds = []
         for symbol in {**bars, **trades}:
             tape = frames.to_tape(trades[symbol]) if symbol in trades else None
@@ -137,7 +144,9 @@ class MarketData:
             if minutes is None or not len(minutes):
                 raise DataError(f"The frame of {symbol} has no rows.")
             feed = Feed(Instrument(exchange or CUSTOM_EXCHANGE, symbol), ALL_TIME, pad(minutes), tape=tape)
-            feed.bar_ms = MINUTE_MS if tape else frames.bar_length_ms(minutes)
+            feed.bar_ms = frames.bar_length_ms(minutes) if symbol in bars else MINUTE_MS
+            if tape and feed.bar_ms > MINUTE_MS:
+                raise InputError(f"Beside trades=, the candles of {symbol} must be of one minute. Or leave bars= out.")
             feed.tape_spans = [Span(int(tape.time_ms[0]), int(tape.time_ms[-1]) + 1).widened(MINUTE_MS)] if tape else []
             if symbol in funding:
                 feed.funding, feed.funding_spans = frames.to_funding(funding[symbol]), [ALL_TIME]
@@ -197,7 +206,7 @@ class MarketData:
                 if instrument not in self.feeds or span.clipped(held) != span:
                     lacking[instrument] = Span(min(span.start_ms, held.start_ms), max(span.end_ms, held.end_ms))
             if lacking:
-                self._read(self.warehouse, lacking, fetched)
+                self._read(self.warehouse, lacking, {} if self._allows_missing_days else fetched)
 
     def _read(self, warehouse: Warehouse, spans: dict[Instrument, Span], fetched: dict[Instrument, Span]) -> None:
         from tapehouse.warehouse.fetching import fetch_missing

@@ -16,6 +16,7 @@ from tapehouse.backtest.plan import make_plan
 from tapehouse.backtest.programs import Source
 from tapehouse.backtest.settings import Settings
 from tapehouse.backtest.simulation import new_simulation
+from tapehouse.core.errors import InputError
 from tapehouse.core.times import Moment
 
 if TYPE_CHECKING:
@@ -76,14 +77,14 @@ class BacktestEngine:
         entry |= {"timeframe": timeframe, "params": params or {}, "sides": sides}
         table = {"start": start, "end": end, "name": name, "settings": self.settings, "strategies": [entry]}
         config = validated(RunConfig, table)
-        return self._run(config, self.market_data(config, bars=bars, trades=trades, funding=funding), store)
+        return self.run_on(config, self.market_data(config, bars=bars, trades=trades, funding=funding), store)
 
     def run_config(
         self, config: RunConfig | Mapping[str, Any] | str | os.PathLike[str], *, store: bool = True
     ) -> BacktestResult:
         """Run many strategies on one wallet, from a TOML file or a dict of its shape."""
         config = self.complete(config)
-        return self._run(config, self.market_data(config), store)
+        return self.run_on(config, self.market_data(config), store)
 
     def complete(self, config: RunConfig | Mapping[str, Any] | str | os.PathLike[str]) -> RunConfig:
         """The config, with the settings that this engine was given in place of its own."""
@@ -97,13 +98,15 @@ class BacktestEngine:
     def market_data(self, config: RunConfig, **frames: Any) -> MarketData:
         given = self._frames | {kind: frame for kind, frame in frames.items() if frame is not None}
         if given["bars"] is None and given["trades"] is None:
+            if given["funding"] is not None:
+                raise InputError("funding= goes with bars= or trades=. For a warehouse, import the rates into it.")
             return MarketData(self.warehouse, offline=self._offline, base_url=self._base_url)
         first = config.strategies[0]
         data = MarketData.from_frames(**given, symbols=first.symbols, exchange=first.exchange)
         data.warehouse = self.warehouse
         return data
 
-    def _run(self, config: RunConfig, data: MarketData, store: bool) -> BacktestResult:
+    def run_on(self, config: RunConfig, data: MarketData, store: bool = True) -> BacktestResult:
         simulation = new_simulation(make_plan(config, data))
         with self._outputs.written_from(simulation):
             simulation.run()

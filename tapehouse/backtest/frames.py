@@ -54,7 +54,12 @@ class _Frame:
         if values.dtype.kind in "OU":
             import pandas as pd
 
-            values = pd.to_datetime(values, utc=True, format="ISO8601").tz_localize(None).to_numpy()
+            texts = values
+            values = pd.to_datetime(texts, utc=True, format="ISO8601", errors="coerce").tz_localize(None).to_numpy()
+            if (is_bad := np.isnat(values)).any():
+                raise InputError(f"In {self._kind}=, write the time {texts[is_bad.argmax()]!r} as 2024-03-05 14:30.")
+        if values.dtype.kind in "Mf" and np.isnan(values).any():
+            raise InputError(f"{self._kind}= has a row without a time.")
         if values.dtype.kind == "M":
             return column(values.astype("M8[ms]").view(np.int64), np.int64)
         if len(values) and not name.endswith("_ms"):

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tapehouse.analytics.record import Gap, Leg, RunNotes, RunRecord
 from tapehouse.backtest.exchange.state import Outcome
 from tapehouse.backtest.plan import Plan
+from tapehouse.backtest.programs import sources_of
 from tapehouse.backtest.settings import DEFAULT_FUNDING_RATE
 from tapehouse.backtest.simulation import Simulation
 from tapehouse.core.instrument import Instrument
@@ -55,7 +56,7 @@ def record_of(simulation: Simulation) -> RunRecord:
         legs_of(simulation),
         simulation.currency,
         stored_config(plan),
-        {entry.program.file_name: entry.program.text for entry in plan.entries},
+        sources_of(entry.program for entry in plan.entries),
         _notes(simulation, ledger),
         lambda: _fingerprint(simulation),
         lambda: _journal_features(simulation, ledger),
@@ -174,6 +175,9 @@ def _assumptions(simulation: Simulation, ledger: Ledger) -> Iterator[str]:
             yield sentence
     if (settings.latency_ms or settings.market_fill == "flow") and (ledger.fills["source"] == PriceSource.BAR).any():
         yield "Where no trades are held, latency counts only in whole minutes and market orders pay flat slippage."
+    for entry in simulation.plan.entries:
+        if (python := entry.program.python) and not entry.program.is_called and not python.overrides("signals"):
+            yield f"{entry.name} has no method that a run calls, such as on_bar(self, bar), scan or signals."
     for leg in simulation.legs:
         if leg.is_own and not leg.rows and len(leg.bars) <= leg.entry.warmup_bars:
             yield f"{leg.entry.name} never traded {leg.history.instrument}: its warm-up needs more bars than are held."

@@ -10,6 +10,7 @@ from typing import Any
 
 from tapehouse.backtest.config import RunConfig, StrategyConfig
 from tapehouse.backtest.data import ALL_TIME, Feed, MarketData
+from tapehouse.backtest.instances import check_callbacks, new_strategy
 from tapehouse.backtest.programs import Program, blaming_strategy, load_program
 from tapehouse.backtest.settings import Settings
 from tapehouse.core.errors import DataError, InputError
@@ -43,13 +44,12 @@ class Entry:
         if python is None:
             return []
         with blaming_strategy(None):
-            if isinstance(code, Strategy):
-                strategies = [code, *(copy.deepcopy(code) for _ in self.instruments[1:])]
-            else:
-                strategies = [python() for _ in self.instruments]
-        for strategy in strategies:
-            vars(strategy).update(self.params)
-        return strategies
+            if not isinstance(code, Strategy):
+                return [new_strategy(python, self.params) for _ in self.instruments]
+            if len(self.instruments) > 1 and hasattr(code, "_seat"):
+                raise InputError(f"This {self.name} has run before, so it cannot be copied. Give a new one.")
+            vars(code).update(self.params)
+            return [code, *(copy.deepcopy(code) for _ in self.instruments[1:])]
 
 
 @dataclass
@@ -131,6 +131,7 @@ def load_entries(config: RunConfig, data: MarketData) -> Iterator[Entry]:
             entry.warmup_bars = program.sql.warmup_bars(params)
         else:
             [strategy] = replace(entry, instruments=instruments[:1]).new_strategies()
+            check_callbacks(strategy)
             with blaming_strategy(None):
                 entry.warmup_bars, other_symbols = strategy.warmup_bars, strategy.other_symbols
             if not isinstance(entry.warmup_bars, int) or entry.warmup_bars < 0:

@@ -8,7 +8,7 @@ import linecache
 import re
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
@@ -181,20 +181,29 @@ def load_program(source: Source, stored: Mapping[str, str] | None = None) -> Pro
     if match := re.fullmatch(r"(.+\.py):(\w+)", file):
         file, class_name = match.groups()
     path = Path(file).expanduser()
-    is_stored = path.is_absolute() and path.name in (stored or {})
-    if not is_stored and not path.is_file():
+    text = stored.get(str(path), stored.get(path.name)) if stored and path.is_absolute() else None
+    if text is None and not path.is_file():
         return _built_in(file)
     path = path.resolve()
     if path.suffix.lower() not in (".py", ".sql"):
         raise InputError(f"{file} is not a strategy: its name must end in .py or .sql.")
     try:
-        text = stored[path.name] if stored and is_stored else path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig") if text is None else text
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     if path.suffix.lower() == ".sql":
         return replace(_sql_program(path, text, str(path)), path=path)
     code = _ClassInFile(path, text, class_name)
     return Program(code.load().__name__, f"{path}:{class_name}".rstrip(":"), path.name, text, code, path)
+
+
+def sources_of(programs: Iterable[Program]) -> dict[str, str]:
+    """Each text by its file's name or, where two files have one name, the later by its path."""
+    sources: dict[str, str] = {}
+    for number, program in enumerate(programs, 1):
+        if sources.setdefault(program.file_name, program.text) != program.text:
+            sources[str(program.path or f"{number} {program.file_name}")] = program.text
+    return sources
 
 
 _source_of: Callable[[type], str] = cache(inspect.getsource)

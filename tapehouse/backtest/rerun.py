@@ -9,6 +9,7 @@ from typing import Any
 
 from tapehouse import __version__
 from tapehouse.analytics.result import BacktestResult
+from tapehouse.backtest.data import MarketData
 from tapehouse.backtest.engine import BacktestEngine
 from tapehouse.backtest.programs import Program, load_program
 from tapehouse.core.errors import InputError
@@ -39,7 +40,9 @@ def rerun(warehouse: Warehouse, run: str) -> Rerun:
         )
     programs = [load_program(entry["strategy"], original.sources) for entry in entries]
     loaded = [entry | {"strategy": program} for entry, program in zip(entries, programs, strict=True)]
-    result = BacktestEngine(warehouse, offline=True).run_config({**original.config, "strategies": loaded})
+    engine = BacktestEngine(warehouse)
+    config = engine.complete({**original.config, "strategies": loaded})
+    result = engine.run_on(config, MarketData(warehouse, allows_missing_days=True))
 
     now, then = result.record.fingerprint(), original.fingerprint
     changes = [f"The data has changed: {name}." for name in {**then, **now} if now.get(name) != then.get(name)]
@@ -56,7 +59,7 @@ def _code_changes(original: RunHeader, programs: list[Program]) -> Iterator[str]
     if original.version != __version__:
         yield f"The code of tapehouse has changed, from version {original.version} to {__version__}."
     for program in programs:
-        if program.text != original.sources.get(program.file_name):
+        if program.text not in original.sources.values():
             yield f"The code of the built-in strategy {program.name} has changed."
         elif program.path and _text_of(program.path) != program.text:
             yield f"The strategy's code in {program.path} has changed or gone. The stored source was run."

@@ -40,6 +40,11 @@ def to_requests(signals: Signals, decision_ms: Ints, leg: int, link: Link) -> Re
         np.copyto(_field(requests, name), values, where=is_set)
         if name == "weight":
             requests["action"][is_set] = Action.REBALANCE
+    if "weight" in signals.columns:
+        is_weighted = requests["action"] == Action.REBALANCE
+        refuse(is_weighted & link.state.rules.overlaps, "has a weight, which needs one position: turn overlap off")
+        is_priced = (requests["limit_price"] > 0) | (requests["zone_high"] > 0)
+        refuse(is_priced & (requests["weight"] != 0), "has a weight, which trades at market, and a limit or zone")
     refuse((requests["zone_low"] > 0) != (requests["zone_high"] > 0), "has only one of zone_low and zone_high")
     refuse(requests["zone_low"] > requests["zone_high"], "has a zone_low above its zone_high")
 

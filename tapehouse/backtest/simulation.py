@@ -24,7 +24,7 @@ from tapehouse.core.errors import DataError, InputError, StrategyError
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.ledger import ExitReason, Records
 from tapehouse.core.market import Bars
-from tapehouse.core.times import DAY_MS, MINUTE_MS, bucket_start
+from tapehouse.core.times import DAY_MS, MINUTE_MS, bucket_start, format_time
 from tapehouse.trading.desk import Desk, Seat
 from tapehouse.trading.history import History
 from tapehouse.trading.resample import MAX_PADDED_MINUTES
@@ -104,7 +104,7 @@ class Simulation:
         self.gate: Any = None
         self.gatekeeper: Gatekeeper | None = None
         self.schedules: list[Calls] = []
-        self._trade_calls: dict[int, list[tuple[Callable[[Trade], None], int]]] = {}
+        self._trade_calls: dict[int, list[tuple[Callable[[Trade], None], int, int]]] = {}
 
     def _connect(self, markets: Sequence[Terms], legs: Sequence[LegTerms], balance: float, leverage: float) -> None:
         settings, span = self.plan.settings, self.plan.span
@@ -163,6 +163,8 @@ class Simulation:
 
     def start(self) -> None:
         """Seat the strategies, and work out all that can be decided ahead."""
+        for leg in self.legs:
+            self._check_tape(leg)
         if self.plan.settings.has_gate:
             self._open_gate()
         with blaming_strategy(None):
@@ -173,6 +175,25 @@ class Simulation:
                     self._schedule(index, leg, leg.strategy)
             tables = list(self._signal_tables())
         self._send_signals(tables)
+
+    def _check_tape(self, leg: RunLeg) -> None:
+        """On a bar's path, an order from inside the minute would get a price that has already gone."""
+        entry, listed, python = leg.entry, leg.history.instrument, leg.entry.program.python
+        if not (entry.timeframe_ms % MINUTE_MS or (python and python.overrides("on_trade") and not self.replays_book)):
+            return
+        if leg.history.tape is None:
+            raise DataError(f"{entry.name} acts inside minutes, but only bars are held for {listed}.")
+        if self.replays_book:
+            return
+        if self.plan.settings.intrabar != "tape":
+            raise InputError(f"{entry.name} acts inside minutes, so it needs intrabar = tape.")
+        minutes = leg.history.minutes.between(*leg.window)
+        reader = self.exchange.readers[list(self.markets).index(listed)]
+        if len(lacking := minutes.time_ms[~reader.holds(minutes.time_ms) & (minutes.volume != 0)]):
+            self.notes.append(
+                f"{entry.name} acts inside minutes, but could not in the {len(lacking):,} minutes for which only bars "
+                f"of {listed} are held, the first at {format_time(lacking[0])}."
+            )
 
     def _send_signals(self, tables: list[tuple[int, Records]]) -> None:
         if self.event_log:
@@ -205,9 +226,6 @@ class Simulation:
         desks: list[tuple[str, Desk]] = [(leg.history.instrument.symbol, strategy), *((one, Desk()) for one in others)]
         for offset, (symbol, desk) in enumerate(desks):
             manager, history = self.link.managers[index + offset], self.legs[index + offset].history
-            reads_tape = strategy.overrides("on_trade") and not self.replays_book
-            if history.tape is None and (entry.timeframe_ms % MINUTE_MS or reads_tape):
-                raise DataError(f"{entry.name} acts inside minutes, but only bars are held for {history.instrument}.")
             check = check_indicator if self._check else None
             seat = Seat(history, entry.timeframe_ms, self.clock, check, rules.overlaps, cursors)
             desk._sit(seat, self.event_log.watch(manager) if self.event_log else manager, manager.instrument)
@@ -241,7 +259,7 @@ class Simulation:
         if strategy.overrides("on_trade"):
             self.link.managers[index].market.reports_trades = True
             calls = self._trade_calls.setdefault(self.exchange.state.legs[index].market, [])
-            calls.append((following(cursors, strategy.on_trade), first_ms))
+            calls.append((following(cursors, strategy.on_trade), first_ms, leg.window.end_ms))
         rules.walks_every_minute |= bool(timeframe_ms % MINUTE_MS) or strategy.overrides("on_trade")
 
     def _signal_tables(self) -> Iterator[tuple[int, Records]]:
@@ -277,6 +295,8 @@ class Simulation:
             return signals
 
         signals = decide(leg.bars)
+        if (np.abs(signals.side) > 1).any():
+            raise StrategyError(f"{leg.entry.name}.signals must give each side as 1 (long), -1 (short) or 0 (flat).")
         if self._check:
             check_signals(decide, leg.bars, signals)
         return signals
@@ -284,6 +304,8 @@ class Simulation:
     def _send_from_python(self, index: int, requests: Records) -> tuple[int, Records]:
         """The gate has to see each entry at its own time. Returns what the kernel can still read by itself."""
         leg, manager, is_entry = self.legs[index], self.link.managers[index], requests["action"] == Action.SIGNAL
+        if not is_entry.all():
+            self.notes.append(f"{leg.entry.name}'s weights were not put to scoring, the risk engine or a model.")
         waiting = deque(requests[is_entry])
         rows = leg.bars.time_ms.searchsorted(requests["time_ms"][is_entry] - leg.entry.timeframe_ms)
         cursor = Cursor(leg.bars, leg.entry.timeframe_ms, self.clock)
@@ -321,8 +343,8 @@ class Simulation:
                 self.clock.now_ms, subject = exchange.state.now_ms, exchange.state.subject
                 trade = self._last_trade(subject) if subject >= 0 else None
                 self._tell_news()
-                for call, first_ms in self._trade_calls.get(subject, ()):
-                    if trade and trade.time_ms >= first_ms:
+                for call, first_ms, end_ms in self._trade_calls.get(subject, ()):
+                    if trade and first_ms <= trade.time_ms < end_ms:
                         call(trade)
                         self._tell_news()
             if stop != _HAS_NEWS:

@@ -15,6 +15,7 @@ from tapehouse import __version__
 from tapehouse.backtest.config import RunConfig, validated
 from tapehouse.backtest.data import MarketData
 from tapehouse.backtest.outcome import ledger_of
+from tapehouse.backtest.programs import sources_of
 from tapehouse.backtest.sweep_settings import SweepSettings
 from tapehouse.core.errors import DataError, InputError, StrategyError
 from tapehouse.core.terminal import Progress, no_progress
@@ -144,7 +145,7 @@ class Experiment:
         ]
         stored = config.model_copy(update={"strategies": entries, "sweep": None}).model_dump(exclude_none=True)
         stored = to_jsonable_python(stored, serialize_unknown=True)
-        sources = {program.file_name: program.text for program in job.programs}
+        sources = sources_of(job.programs)
         search = [settings.search, self.planned_runs, settings.seed, settings.search == "optuna" and settings.metric]
         decisive = [stored, sources, period, search, [asdict(axis) for axis in self._axes], __version__]
         text = json.dumps([*decisive, job.warehouse and job.fingerprint])

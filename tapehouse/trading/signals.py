@@ -49,6 +49,13 @@ class Signals:
     side: Ints
     columns: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        for values in (self.bar, self.side, *self.columns.values()):
+            if not isinstance(values, np.ndarray) or values.shape != np.shape(self.bar):
+                raise StrategyError("The bar, side and columns of Signals must be NumPy arrays of one length.")
+        if self.bar.dtype.kind not in "iu":
+            raise StrategyError("The bar of Signals must be whole numbers: each is the index of a bar.")
+
     @classmethod
     def where(
         cls, *, long: ArrayLike = False, short: ArrayLike = False, flat: ArrayLike = False, **columns: ArrayLike

@@ -12,7 +12,7 @@ from tapehouse.backtest.frames import to_bars
 from tapehouse.backtest.outcome import ledger_of
 from tapehouse.backtest.plan import make_plan
 from tapehouse.backtest.simulation import Simulation
-from tapehouse.core.errors import InputError
+from tapehouse.core.errors import InputError, StrategyError
 from tapehouse.core.instrument import Instrument
 from tests.backtest.markets import MINUTE, NO_COSTS, START_MS, Scripted, candles, not_traded, play, rows_of, signal
 
@@ -341,3 +341,37 @@ def test_figures_do_not_depend_on_the_equity_interval():
     equity = results[0].equity.equity
     assert results[1].metrics["max_drawdown_pct"] == approx(100 * (1 - equity / equity.cummax()).max())
     assert results[1].equity.equity_low.min() == equity.min()
+
+
+@pytest.mark.parametrize(("share", "contracts"), [(1, 0), (0.5, 50), (2, -125)])
+def test_selling_an_inverse_positions_own_quantity_closes_it(share, contracts):
+    steps = {0: lambda self: self.buy(1), 2: lambda self: self.sell(share * self.position.quantity)}
+    strategy = Scripted(steps | {3: lambda self: self.position.contracts})
+    play(strategy, candles(100, 100, 125, 125, 125), market="inverse")
+    assert strategy.results[-1] == approx(contracts)
+
+
+@pytest.mark.parametrize(
+    ("columns", "settings", "message"), [("", {"overlap": True}, "overlap"), (", 50 AS limit_price", {}, "at market")]
+)
+def test_a_weight_that_cannot_be_kept_is_refused(columns, settings, message):
+    with pytest.raises(StrategyError, match=message):
+        BacktestEngine(**settings).run(f"SELECT time, 0.5 AS weight{columns} FROM bars", bars=candles(100, 100))
+
+
+def test_a_weights_stop_must_be_on_the_losing_side():
+    result = BacktestEngine().run("SELECT time, 0.5 AS weight, 101 AS stop_loss FROM bars", bars=candles(100, 100))
+    assert not_traded(result) == {"stop_on_wrong_side": 2}
+
+
+def test_a_run_says_that_weights_pass_no_gate():
+    result = BacktestEngine(scoring=True).run("SELECT time, 0.5 AS weight FROM bars", bars=candles(100, 100))
+    assert any("weights were not put to scoring" in sentence for sentence in result.record.notes.assumptions)
+
+
+def test_funding_that_would_go_unpaid_is_refused(db):
+    rates = funding_at((MINUTE, 0.01))
+    with pytest.raises(InputError, match="rates for OTHER"):
+        play({}, candles(100, 100), funding=rates.assign(symbol="OTHER"))
+    with pytest.raises(InputError, match="goes with bars="):
+        BacktestEngine(db).run("sma_cross", "X", funding=rates)

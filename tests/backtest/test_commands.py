@@ -122,3 +122,23 @@ def test_a_rerun_says_what_changed(cli, tmp_path):
 def test_help_imports_nothing_heavy():
     code = "import sys, tapehouse.cli; print(sorted({'numpy', 'numba', 'pandas', 'duckdb', 'rich'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_a_rerun_needs_no_day_that_the_run_went_without(cli, tmp_path):
+    rows = [f"2024-03-0{day} 00:0{minute}:00,{day},{day},{day},{day},5" for day in (1, 3) for minute in range(3)]
+    (tmp_path / "bars.csv").write_text("\n".join(["timestamp,open,high,low,close,volume", *rows]))
+    (tmp_path / "hold.sql").write_text("SELECT time, 'long' AS side, 1 AS quantity FROM bars")
+    cli("import", "bars.csv", "--exchange", "binance-um", "--symbol", "GAPUSDT")
+    cli("backtest", "hold.sql", "--symbol", "GAPUSDT", "--offline")
+    repeated = json.loads(cli("rerun", "last", "--json").stdout)
+    assert (repeated["identical"], repeated["changes"], repeated["metrics"]["total_trades"]) == (True, [], 1)
+
+
+def test_two_files_of_one_name_are_both_kept_for_a_rerun(cli, tmp_path):
+    for side in ("long", "short"):
+        (tmp_path / side).mkdir()
+        (tmp_path / side / "idea.sql").write_text(f"SELECT time, '{side}' AS side FROM bars")
+    (tmp_path / "both.toml").write_text("strategies = [{strategy = 'long/idea.sql'}, {strategy = 'short/idea.sql'}]")
+    cli("backtest", "--config", "both.toml", *DAYS)
+    repeated = json.loads(cli("rerun", "last", "--json").stdout)
+    assert (repeated["identical"], repeated["changes"]) == (True, [])

@@ -176,3 +176,27 @@ def test_open_orders_are_limited():
 def test_a_malformed_order_stops_the_run(options, message):
     with pytest.raises(StrategyError, match=message):
         play({0: lambda self: self.buy(**options)}, candles(100, 100))
+
+
+def test_a_bid_under_one_tick_does_not_become_a_market_order():
+    result = play({0: lambda self: self.buy(1, limit_price=0.01)}, candles(100, 100, 100), tick_size=0.1)
+    assert (len(result.fills), not_traded(result)) == (0, {"below_minimum": 1})
+
+
+def test_exits_that_are_set_before_the_fill_are_counted_as_refused():
+    result = play({0: lambda self: (self.buy(1), self.orders.set_exits(stop_pct=1))}, candles(100, 100, 100))
+    assert not_traded(result) == {"nothing_to_reduce": 1}
+
+
+def test_exits_on_their_way_cannot_outgrow_the_exchange():
+    def flood(self):
+        for _ in range(2700):
+            self.orders.set_exits(stop_pct=1, target_pct=1, trailing_pct=1)
+
+    # The position and 2,667 sets of three exits are the first to reach 8,000.
+    result = play({0: lambda self: self.buy(1), 1: flood}, candles(100, 100, 100), latency_ms=1000)
+    assert not_traded(result)["too_many_orders"] == 2700 - 2667
+
+
+def test_a_far_expiry_never_comes():
+    assert len(play({0: lambda self: self.buy(1, expire_minutes=1e18)}, candles(100, 100, 100)).trades) == 1

@@ -254,3 +254,61 @@ def test_hourly_candles_need_an_hourly_timeframe():
     by_hour = BacktestEngine().run("sma_cross", bars=hourly, timeframe="1h", params=params)
     by_minute = BacktestEngine().run("sma_cross", bars=walk(500), params=params)
     assert by_hour.trades.pnl.tolist() == by_minute.trades.pnl.tolist()
+
+
+class SecondBar(Strategy):
+    size: int = 1
+    closes: list = []  # noqa: RUF012
+
+    def __init__(self):
+        self.lots = 2 * self.size
+
+    def on_bar(self, bar):
+        self.closes.append(bar.close)
+        if len(self.closes) == 2:
+            self.buy(self.lots)
+
+
+def test_each_instance_is_made_with_its_own_parameters():
+    bars = {"A": candles(1, 2, 3), "B": candles(4, 5, 6)}
+    result = BacktestEngine(**NO_COSTS).run(SecondBar, bars=bars, params={"size": 3})
+    assert rows_of(result.trades, "entry_price", "quantity") == [(3, 6), (6, 6)]
+    assert SecondBar.closes == []
+
+
+async def _awaited(self, bar):
+    self.buy(1)
+
+
+@pytest.mark.parametrize(
+    ("methods", "message"),
+    [
+        ({"on_bar": lambda self: None}, r"on_bar\(self, bar\)"),
+        ({"scan": lambda self, bar: None}, r"scan\(self\)"),
+        ({"on_bar": _awaited}, "cannot be async"),
+        ({"__init__": lambda self, length: None}, "class attributes"),
+        ({"signals": lambda self, bars: Signals([0], [1])}, "NumPy arrays"),
+        ({"signals": lambda self, bars: Signals(np.zeros(1), np.ones(1))}, "whole numbers"),
+        ({"signals": lambda self, bars: Signals(np.array([0]), np.array([2]))}, "each side as 1"),
+    ],
+)
+def test_a_strategy_that_cannot_be_called_is_explained(methods, message):
+    with pytest.raises(StrategyError, match=message):
+        BacktestEngine().run(type("Mistaken", (Strategy,), methods), bars=candles(1, 2))
+
+
+def test_a_run_says_that_a_strategy_was_never_called():
+    result = BacktestEngine().run(type("Mistaken", (Strategy,), {"next": lambda self: None}), bars=candles(1))
+    assert any("no method that a run calls" in sentence for sentence in result.record.notes.assumptions)
+
+
+def test_an_instance_that_has_run_is_not_copied():
+    play(strategy := Scripted({}), candles(1))
+    with pytest.raises(InputError, match="has run before"):
+        play(strategy, {"A": candles(1), "B": candles(1)})
+
+
+@pytest.mark.parametrize(("time", "message"), [("noon", "write the time 'noon'"), (np.nan, "without a time")])
+def test_a_frames_bad_time_is_named(time, message):
+    with pytest.raises(InputError, match=message):
+        play({}, candles(1).assign(timestamp_ms=time))

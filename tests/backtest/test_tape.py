@@ -13,7 +13,7 @@ from tapehouse.backtest.data import MarketData
 from tapehouse.backtest.outcome import ledger_of
 from tapehouse.backtest.plan import make_plan
 from tapehouse.backtest.simulation import Simulation
-from tapehouse.core.errors import DataError
+from tapehouse.core.errors import DataError, InputError
 from tests.backtest.markets import MINUTE, NO_COSTS, START_MS, Scripted, candles, play, rows_of, signal, tape
 from tests.backtest.replay import Replay
 
@@ -255,3 +255,38 @@ def test_a_timeframe_in_seconds():
     assert rows_of(by_sql.trades, "entry_price", "exit_price") == [(102, 104)]
     with pytest.raises(DataError, match="only bars are held"):
         play({}, candles(100, 100), timeframe="10s")
+
+
+class Printed(Strategy):
+    prints = 0
+
+    def on_trade(self, trade):
+        self.prints += 1
+
+
+@pytest.mark.parametrize("intrabar", ["path", "worst"])
+@pytest.mark.parametrize(
+    ("strategy", "timeframe"), [(Printed, "1m"), ("sma_cross", "15s"), ("SELECT time, 'long' side FROM bars", "15s")]
+)
+def test_acting_inside_a_minute_never_gets_the_price_of_its_open(strategy, timeframe, intrabar):
+    trades = tape((0, 100, 1), (10, 105, 1), (20, 105, 1))
+    with pytest.raises(InputError, match="needs intrabar = tape"):
+        BacktestEngine(intrabar=intrabar).run(strategy, trades=trades, timeframe=timeframe)
+
+
+def test_minutes_without_trades_to_act_on_are_named():
+    result = play(Printed(), candles(100, 100, 100), tape((0, 100, 1)))
+    assert any("the 2 minutes" in one and "2024-01-01 00:01" in one for one in result.record.notes.assumptions)
+
+
+def test_trades_stop_coming_at_the_end_of_a_strategys_window():
+    early, late = Printed(), Printed()
+    entries = [{"strategy": early, "end": "2024-01-01T00:01"}, {"strategy": late}]
+    BacktestEngine(trades=tape((0, 100, 1), (59, 100, 1), (60, 100, 1))).run_config({"strategies": entries})
+    assert (early.prints, late.prints) == (2, 3)
+
+
+def test_hourly_candles_do_not_pass_for_the_minutes_of_a_tape():
+    hours = candles(*[100] * 12).assign(timestamp_ms=START_MS + 60 * MINUTE * np.arange(12))
+    with pytest.raises(InputError, match="must be of one minute"):
+        play({}, hours, tape((0, 100, 1)))

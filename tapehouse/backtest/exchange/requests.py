@@ -22,6 +22,7 @@ from tapehouse.backtest.exchange.orders import (
 from tapehouse.backtest.exchange.positions import find_position, total_positions, value_account
 from tapehouse.backtest.exchange.state import (
     MAX_OPEN,
+    NEVER,
     UNSIZED,
     Action,
     Exchange,
@@ -30,6 +31,7 @@ from tapehouse.backtest.exchange.state import (
     MarketFill,
     Order,
     Outcome,
+    Position,
     Request,
 )
 from tapehouse.core.jit import subroutine
@@ -49,12 +51,12 @@ def handle(x: Exchange, request: Request) -> None:
         _cancel(x, market, request.leg, request.order_id, False)
     elif action == Action.MODIFY:
         _modify(x, market, request)
-    elif action == Action.SET_EXITS:
-        _set_exits(x, market, request)
     elif leg.has_ended or x.now_ms < leg.start_ms or market.price == 0:
         outcome = Outcome.OUTSIDE_WINDOW.value
     elif x.order_pool.open + x.position_pool.open >= MAX_OPEN:
         outcome = Outcome.TOO_MANY_ORDERS.value
+    elif action == Action.SET_EXITS:
+        outcome = _set_exits(x, market, request)
     elif action == Action.REBALANCE:
         outcome = _rebalance(x, market, request)
     elif request.side == 0:
@@ -85,6 +87,8 @@ def _place(x: Exchange, market: Market, request: Request) -> int:
     leg, side, is_signal = x.legs[request.leg], request.side, request.action == Action.SIGNAL
     limit_price = to_step(request.limit_price, market.tick_size, -side)
     stop_price = to_step(request.stop_price, market.tick_size, -side)
+    if request.limit_price and not limit_price:
+        return Outcome.BELOW_MINIMUM.value
     price = limit_price or stop_price or market.price
     if request.zone_high:
         price = min(max(price, request.zone_low), request.zone_high)
@@ -92,11 +96,9 @@ def _place(x: Exchange, market: Market, request: Request) -> int:
 
     only_closes = not (leg.may_buy if side > 0 else leg.may_sell)
     reduce_only = request.reduce_only or only_closes
-    if not reduce_only:
-        if request.exits.stop_loss and side * (price - request.exits.stop_loss) <= 0:
-            return Outcome.STOP_ON_WRONG_SIDE.value
-        if request.exits.take_profit and side * (request.exits.take_profit - price) <= 0:
-            return Outcome.TARGET_ON_WRONG_SIDE.value
+    outcome = _ACCEPTED if reduce_only else _judge_exits(request, side, price)
+    if outcome != _ACCEPTED:
+        return outcome
     if is_signal and only_closes and x.rules.overlaps:
         return Outcome.SIDE_NOT_ALLOWED.value if _go_flat(x, market, request) != _ACCEPTED else _ACCEPTED
     if is_signal and not x.rules.overlaps:
@@ -108,9 +110,7 @@ def _place(x: Exchange, market: Market, request: Request) -> int:
 
     size = UNSIZED
     if request.contracts or request.quantity:
-        # An inverse position's quantity is counted at its entry, so that is the price at which to take it off.
-        size_price = unit_value(market, opposite.entry_value) if reduce_only and opposite.size else price
-        size = request.contracts * market.contract_size or to_size(market, request.quantity, size_price)
+        size = _size_of(x, market, request, opposite, price, reduce_only, is_signal)
         size = to_step(size * (1.0 if request.reduce_only else x.rules.risk_multiplier), market.lot_size, -1)
     closes_first = is_signal or size == UNSIZED
     # A reversal is checked once it has closed the old position, which it may always do.
@@ -138,8 +138,32 @@ def _place(x: Exchange, market: Market, request: Request) -> int:
     elif request.zone_high:
         order.kind = Kind.ZONE
     if request.expire_minutes:
-        order.cancels_ms, order.cancel_outcome = x.now_ms + int(request.expire_minutes * MINUTE_MS), Outcome.EXPIRED
+        order.cancels_ms = x.now_ms + int(min(request.expire_minutes * MINUTE_MS, NEVER))
+        order.cancel_outcome = Outcome.EXPIRED
     return _ACCEPTED
+
+
+@subroutine
+def _judge_exits(request: Request, side: int, price: float) -> int:
+    if request.exits.stop_loss and side * (price - request.exits.stop_loss) <= 0:
+        return Outcome.STOP_ON_WRONG_SIDE.value
+    if request.exits.take_profit and side * (request.exits.take_profit - price) <= 0:
+        return Outcome.TARGET_ON_WRONG_SIDE.value
+    return _ACCEPTED
+
+
+@subroutine
+def _size_of(
+    x: Exchange, market: Market, request: Request, opposite: Position, price: float, reduce_only: bool, is_signal: bool
+) -> float:
+    """An inverse position's quantity is counted at its entry, so that is the price for the part that takes it off."""
+    if request.contracts or not market.is_inverse:
+        return request.contracts * market.contract_size or request.quantity
+    if not opposite.size or (not reduce_only and (is_signal or x.rules.overlaps)):
+        return to_size(market, request.quantity, price)
+    entry_price = unit_value(market, opposite.entry_value)
+    closing = request.quantity if reduce_only else min(request.quantity, opposite.size / entry_price)
+    return to_size(market, closing, entry_price) + to_size(market, request.quantity - closing, price)
 
 
 @subroutine
@@ -204,6 +228,9 @@ def _rebalance(x: Exchange, market: Market, request: Request) -> int:
         outcome = _go_flat(x, market, request)
         _mark_rebalance(x, market, request.leg)
         return Outcome.SIDE_NOT_ALLOWED.value if target and outcome != _ACCEPTED else outcome
+    outcome = _judge_exits(request, side, market.price)
+    if outcome != _ACCEPTED:
+        return outcome
 
     _cancel(x, market, request.leg, 0, True)
     held = x.positions[find_position(x, market, request.leg, side)].size
@@ -257,18 +284,16 @@ def _modify(x: Exchange, market: Market, request: Request) -> None:
     if request.contracts or request.quantity:
         price = order.new_limit_price or order.limit_price or market.price
         opposite = x.positions[find_position(x, market, order.leg, -order.side)]
-        if order.reduce_only and opposite.size:
-            price = unit_value(market, opposite.entry_value)
-        size = request.contracts * market.contract_size or to_size(market, request.quantity, price)
+        size = _size_of(x, market, request, opposite, price, order.reduce_only, order.is_signal)
         order.new_size = to_step(size * (1.0 if order.reduce_only else x.rules.risk_multiplier), market.lot_size, -1)
         if order.new_size == 0 or (not order.reduce_only and is_below_minimum(market, order.new_size, price)):
             end_order(x, order, Outcome.BELOW_MINIMUM)
 
 
 @subroutine
-def _set_exits(x: Exchange, market: Market, request: Request) -> None:
+def _set_exits(x: Exchange, market: Market, request: Request) -> int:
     """Replace the exits of each of the leg's positions."""
-    slot = market.first_position
+    outcome, slot = Outcome.NOTHING_TO_REDUCE.value, market.first_position
     while slot:
         position = x.positions[slot]
         if position.owner == x.legs[request.leg].owner:
@@ -284,5 +309,7 @@ def _set_exits(x: Exchange, market: Market, request: Request) -> None:
             entry.fill_value, entry.arrives_ms = position.entry_value, x.now_ms + market.latency_ms
             arm_exits(x, market, entry, slot, position.size)
             end_order(x, entry, Outcome.FILLED)
+            outcome = _ACCEPTED
         slot = position.next
     total_positions(x, market)
+    return outcome
