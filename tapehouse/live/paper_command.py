@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,7 @@ def paper(db: Path, /, as_json: bool, **options: Any) -> None:
     """
     feed = {name: options.pop(name) for name in ("seconds", "stream_url", "base_url")}
     outputs = Outputs(*map(options.pop, Outputs._fields))
-    with stop_on_signal() as stop:
+    with stop_on_signal() as stop, redirect_stdout(sys.stderr):  # what a strategy prints is not the result
         result = trade_on_paper(Warehouse(db), config_from_options(**options), stop=stop, outputs=outputs, **feed)
     if as_json:
         print_json(result.to_json())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +40,8 @@ def script(ctx: click.Context, files: tuple[Path, ...], as_json: bool) -> None:
     results: list[dict[str, Any]] = []
     for path in files:
         try:
-            met = run_script(path)
+            with redirect_stdout(sys.stderr):
+                met = run_script(path)
             result, text = {"passed": True, "expectations": met}, f"{path}: passed, with {met} expectations met."
         except ScriptFailure as failure:
             result, text = {"passed": False, **vars(failure)}, f"Failed: {failure}"
