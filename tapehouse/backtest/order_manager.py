@@ -227,13 +227,18 @@ class MockOrderManager:
             raise InputError(f"The order has no {name} to modify. Cancel it and place another.")
         if order.is_open:
             order.terms.update(terms)
-            request = self._link.next_request(Action.MODIFY, self.leg)
+            request = self._link.next_request(Action.MODIFY, self._leg_of(order))
             request.order_id = order.id
             _write(request, terms)
 
     def cancel(self, order: Order) -> None:
         if order.id:
-            self._link.next_request(_CANCEL, self.leg).order_id = order.id
+            self._link.next_request(_CANCEL, self._leg_of(order)).order_id = order.id
+
+    def _leg_of(self, order: Order) -> int:
+        """It may have been placed at another of the strategy's desks."""
+        placed = self._link.placed.get(order.id)
+        return placed[1].leg if placed else self.leg
 
     def cancel_all(self) -> None:
         self._link.next_request(_CANCEL, self.leg)

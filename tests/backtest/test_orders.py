@@ -2,6 +2,7 @@
 
 import pytest
 
+from tapehouse import BacktestEngine
 from tapehouse.core.errors import StrategyError
 from tests.backtest.markets import MINUTE, START_MS, Scripted, candles, not_traded, play, rows_of, tape
 
@@ -200,3 +201,20 @@ def test_exits_on_their_way_cannot_outgrow_the_exchange():
 
 def test_a_far_expiry_never_comes():
     assert len(play({0: lambda self: self.buy(1, expire_minutes=1e18)}, candles(100, 100, 100)).trades) == 1
+
+
+def test_an_order_of_another_desk_is_cancelled_all_the_same():
+    class Paired(Scripted):
+        other_symbols = ("B",)
+
+    steps = {0: lambda self: self.desk("B").buy(1, limit_price=95), 1: lambda self: self.orders.cancel(self.results[0])}
+    bars = {"A": candles(100, 100, 100), "B": candles(100, 100, 90)}
+    result = BacktestEngine().run(strategy := Paired(steps), "A", bars=bars)
+    assert (len(result.fills), strategy.results[0].status) == (0, "cancelled")
+
+
+def test_a_fill_at_the_close_is_dated_no_sooner_than_its_decision():
+    trades = tape((0, 100, 1), (50, 101, 1))
+    steps = {0: lambda self: self.buy(1), 1: lambda self: self.buy(1)}
+    fills = play(steps, trades=trades, timeframe="15s", market_fill="close").record.ledger.fills
+    assert (fills["time_ms"] - START_MS).tolist() == [15_000, 60_000, 60_000]

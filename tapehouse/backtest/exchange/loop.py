@@ -7,7 +7,16 @@ from tapehouse.backtest.exchange.limits import end_run
 from tapehouse.backtest.exchange.minutes import close_minute, open_minute, settle
 from tapehouse.backtest.exchange.positions import value_account
 from tapehouse.backtest.exchange.requests import handle
-from tapehouse.backtest.exchange.state import NEVER, Action, Exchange, Request, Stop, exchange_at, request_rows
+from tapehouse.backtest.exchange.state import (
+    NEVER,
+    Action,
+    Exchange,
+    Request,
+    Stop,
+    exchange_at,
+    fill_rows,
+    request_rows,
+)
 from tapehouse.backtest.exchange.valuation import close_books, open_books
 from tapehouse.backtest.exchange.walk import has_room, walk_minute
 from tapehouse.core.jit import kernel, subroutine
@@ -59,7 +68,7 @@ def handle_due_request(x: Exchange) -> bool:
         return False
 
     if request.action == Action.FINISH:
-        x.fill_ms = x.now_ms - 1
+        x.fill_ms = max(x.now_ms - 1, fill_rows(x.fills)[x.fill_count - 1].time_ms if x.fill_count else 0)
         if not x.has_ended:
             end_run(x, request.reason)
         close_books(x)

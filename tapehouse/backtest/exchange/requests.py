@@ -65,6 +65,8 @@ def handle(x: Exchange, request: Request) -> None:
         outcome = _place(x, market, request)
     if outcome != _ACCEPTED:
         report_outcome(x, request.order_id, outcome)
+    if x.rules.market_fill == MarketFill.CLOSE:
+        x.fill_ms = x.now_ms
     dispatch(x, market)
 
 
