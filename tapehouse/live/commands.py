@@ -4,32 +4,34 @@ from __future__ import annotations
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, astuple
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
+from tapehouse.core.options import stacked
 from tapehouse.core.terminal import json_option, print_json, print_table
 from tapehouse.core.times import SECOND_MS, parse_timeframe
-
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
 def _seconds(context: click.Context, parameter: click.Parameter, duration: str | None) -> float | None:
     return None if duration is None else parse_timeframe(duration + "s" * duration.isdigit()) / SECOND_MS
 
 
-def feed_options(command: _Command) -> _Command:
-    """Adds `seconds`, `stream_url` and `base_url`."""
-    command = click.option("--base-url", metavar="URL", help="A server to use in place of Binance's REST API.")(command)
-    command = click.option("--stream-url", metavar="URL", help="A server to use in place of Binance's streams.")(
-        command
-    )
-    duration_help = "Stop after this long, such as 90s or 8h. Default: at Ctrl-C."
-    return click.option("--duration", "seconds", metavar="TIME", callback=_seconds, help=duration_help)(command)
+feed_options = stacked(
+    click.option(
+        "--duration",
+        "seconds",
+        metavar="TIME",
+        callback=_seconds,
+        help="Stop after this long, such as 90s or 8h. Default: at Ctrl-C.",
+    ),
+    click.option("--stream-url", metavar="URL", help="A server to use in place of Binance's streams."),
+    click.option("--base-url", metavar="URL", help="A server to use in place of Binance's REST API."),
+)
 
 
 @contextmanager

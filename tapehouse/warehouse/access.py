@@ -44,6 +44,11 @@ def quote(text: object) -> str:
     return "'" + str(text).replace("'", "''") + "'"
 
 
+def quote_name(name: str) -> str:
+    """`name` as a SQL identifier."""
+    return '"' + name.replace('"', '""') + '"'
+
+
 @contextmanager
 def interruptible() -> Iterator[None]:
     """DuckDB turns Ctrl-C into a RuntimeError. This turns it back."""

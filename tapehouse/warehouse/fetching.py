@@ -46,7 +46,7 @@ def fetch_missing(
         if instrument.is_perpetual and not offline:
             lacking = _lacking_days(warehouse, instrument, "funding", run)
             wanted["funding"] = lacking - unpublished_days(connection, instrument, "funding", server)
-    cause = "--offline is set."
+    cause = "--offline is set." if offline else ""
     if not offline and any(wanted.values()):
         absent, cause = _fetch(warehouse, instrument, wanted, base_url)
         unpublished |= absent

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
+from tapehouse.warehouse.access import quote_name
+
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
 
@@ -15,7 +17,7 @@ def convert_columns(result: DuckDBPyRelation, by_type: Mapping[str, str]) -> Duc
     if not any(kind.id in by_type for kind in result.types):
         return result
     columns = [
-        by_type.get(kind.id, "{0}").format(f"#{number}") + ' AS "' + name.replace('"', '""') + '"'
+        by_type.get(kind.id, "{0}").format(f"#{number}") + f" AS {quote_name(name)}"
         for number, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), 1)
     ]
     return result.project(", ".join(columns))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tapehouse.core.errors import InputError
 from tapehouse.warehouse import pending_runs
-from tapehouse.warehouse.access import Connection, WarehouseBusyError, transaction
+from tapehouse.warehouse.access import Connection, WarehouseBusyError, quote_name, transaction
 from tapehouse.warehouse.run_types import Columns, Run, RunHeader
 
 if TYPE_CHECKING:
@@ -134,8 +134,8 @@ def _make_room_for_features(connection: Connection, trades: Columns) -> Columns:
         if name != given_name.lower():
             log.warning(f"The journal's {given_name} holds other values, so this run's are stored as {name}.")
         if name not in is_text_column:
-            identifier = name.replace('"', '""')
-            connection.execute(f'ALTER TABLE trade_snapshots ADD "{identifier}" {"VARCHAR" if is_text else "DOUBLE"}')
+            kind = "VARCHAR" if is_text else "DOUBLE"
+            connection.execute(f"ALTER TABLE trade_snapshots ADD {quote_name(name)} {kind}")
         stored[name] = values
     return stored
 

@@ -19,6 +19,7 @@ COMMANDS = [
     "walk-forward sma_cross -o",
     "stress sma_cross -o",
     "convert . -o",
+    "sql SELECT -o",
 ]
 
 

@@ -34,8 +34,10 @@ def test_a_run_gets_bars_warm_up_and_funding_once(fetch, server, warehouse, capl
     assert days_held(warehouse, "klines") == ["2024-01-01", "2024-01-02", "2024-01-04"]
     assert days_held(warehouse, "funding") == ["2024-01-02", "2024-01-03", "2024-01-04"]
     server.requests.clear()
+    caplog.clear()
     assert fetch(1, 4, warmup_days=2) == fetch(1, 4, offline=True) == ["2024-01-03"]
     assert not server.requests
+    assert not caplog.messages
 
 
 def test_it_gets_the_kind_of_data_that_is_held(fetch, server, warehouse):

@@ -15,10 +15,11 @@ from typing import NamedTuple
 import duckdb
 
 from tapehouse.backtest.sql.header import DeclaredTable
-from tapehouse.backtest.sql.sources import Source, quote_name
+from tapehouse.backtest.sql.sources import Source
 from tapehouse.backtest.sql.syntax import HARMLESS_TABLE_FUNCTIONS, Mentions, read_mentions
 from tapehouse.core.errors import StrategyError, did_you_mean
 from tapehouse.core.times import DAY_MS, MINUTE_MS
+from tapehouse.warehouse.access import quote_name
 
 # The instant from which a row was known. A trade at a bar's closing instant belongs to the next bar.
 KNOWN_MS: Mapping[str, str | None] = {

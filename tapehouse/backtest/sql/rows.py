@@ -12,13 +12,12 @@ from numpy.typing import NDArray
 
 from tapehouse.backtest.lookahead import differs
 from tapehouse.backtest.sql.sandbox import Sandbox
-from tapehouse.backtest.sql.sources import quote_name
 from tapehouse.core.errors import StrategyError, did_you_mean
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.market import Bools, Ints
 from tapehouse.core.times import format_time
 from tapehouse.trading.signals import FEATURE_PREFIX, ORDER_COLUMNS, SIDES, Signals
-from tapehouse.warehouse.access import quote
+from tapehouse.warehouse.access import quote, quote_name
 
 _KEYS = ("time", "symbol", "exchange", "side")
 _NEVER_NEGATIVE = ("quantity", "stop_pct", "target_pct", "trailing_pct", "max_minutes")

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Self
 
 import duckdb
 
-from tapehouse.backtest.sql.sources import Source, quote_name
-from tapehouse.warehouse.access import quote
+from tapehouse.backtest.sql.sources import Source
+from tapehouse.warehouse.access import quote, quote_name
 
 _CREATE = re.compile(r"^CREATE\s+(OR\s+REPLACE\s+)?", re.MULTILINE)
 

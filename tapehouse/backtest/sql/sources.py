@@ -50,10 +50,6 @@ class Source:
         return f"{self.known_ms} <= {end_ms}" if self.known_ms else "true"
 
 
-def quote_name(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def bars_source(histories: Sequence[History], timeframe_ms: int, mentions: Mentions) -> Source:
     """`bars`. Flow and features that the query never names are not computed, and stand as NULL."""
     wanted = [name for name in (*_FLOW, *_FEATURES) if mentions.picks_columns_by_pattern or name in mentions.words]
