@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,11 @@ class _ListingSettings(click.Command):
             )
 
 
+def _printing_aside(as_json: bool) -> AbstractContextManager[object]:
+    """What a strategy prints must not land in the JSON."""
+    return redirect_stdout(sys.stderr if as_json else sys.stdout)
+
+
 @click.command(cls=_ListingSettings)
 @run_options
 @offline_option
@@ -42,8 +49,9 @@ class _ListingSettings(click.Command):
 def backtest(db: Path, /, offline: bool, base_url: str | None, as_json: bool, **options: Any) -> None:
     """Run STRATEGY and store the result. It is a built-in's name, a .sql file or file.py[:Class]."""
     outputs = {name: options.pop(name) for name in Outputs._fields}
-    config = config_from_options(**options)
-    with notifying("backtest") as outcome:
+    with _printing_aside(as_json):
+        config = config_from_options(**options)
+    with notifying("backtest") as outcome, _printing_aside(as_json):
         result = BacktestEngine(Warehouse(db), offline=offline, base_url=base_url, **outputs).run_config(config)
         outcome.best = f"Run {result.run_id}: net PnL {result.metrics['net_pnl']:.8g}."
     if as_json:
@@ -58,7 +66,8 @@ def backtest(db: Path, /, offline: bool, base_url: str | None, as_json: bool, **
 @click.pass_context
 def rerun(ctx: click.Context, run: str, as_json: bool) -> None:
     """Repeat RUN, an id or `last`, from its stored settings and source. Exits 1 if the result is not the same."""
-    repeated = rerunning.rerun(Warehouse(ctx.obj), run)
+    with _printing_aside(as_json):
+        repeated = rerunning.rerun(Warehouse(ctx.obj), run)
     original, result = repeated.original, repeated.result
     if as_json:
         verdict = {"original_run_id": original.run_id, "identical": repeated.is_identical, "changes": repeated.changes}

@@ -16,17 +16,16 @@ from tapehouse.core.errors import DataError, InputError, did_you_mean
 from tapehouse.core.instrument import CUSTOM_EXCHANGE, Instrument
 from tapehouse.core.market import Bars, Readings, TapeSource
 from tapehouse.core.times import MINUTE_MS
-from tapehouse.trading.context import Context, read_context
+from tapehouse.trading.context import Context, read_context, with_margins
 from tapehouse.trading.history import History
 from tapehouse.trading.orderflow_settings import WARMUP_MINUTES, OrderflowSettings
-from tapehouse.trading.resample import MAX_PADDED_MINUTES, bars_from_tape, pad
-from tapehouse.warehouse.spans import Span, intersect
+from tapehouse.trading.resample import bars_from_tape, pad
+from tapehouse.warehouse.spans import ALL_TIME, Span, intersect
 
 if TYPE_CHECKING:
     from tapehouse.backtest.book.data import BookData
     from tapehouse.warehouse.warehouse import Warehouse
 
-ALL_TIME = Span(0, 2**62)
 UNNAMED_SYMBOL = "DATA"
 # Past this many minutes in all, the columns that most strategies never read stay in the warehouse until one does.
 _EAGER_MINUTES = 5_000_000
@@ -235,8 +234,7 @@ class MarketData:
 def _read_feed(warehouse: Warehouse, instrument: Instrument, span: Span, is_large: bool) -> Feed:
     from tapehouse.warehouse import reading
 
-    # With these margins, features and padding are the same as in a longer load.
-    read = Span(span.start_ms - WARMUP_MINUTES * MINUTE_MS, span.end_ms + (MAX_PADDED_MINUTES + 1) * MINUTE_MS)
+    read = Span(*with_margins(*span))
     tape_spans = intersect(reading.held_ranges(warehouse, instrument, "trades"), [read])
     marks = reading.read_marks(warehouse, instrument, *read)
     context = read_context(warehouse, instrument, *read)

@@ -73,7 +73,13 @@ class BacktestEngine:
 
         `symbol` may be a list or a pattern. Times are UTC, and a bare `end` date includes its day.
         """
-        entry: dict[str, Any] = {"strategy": strategy, "symbols": symbol or (), "exchange": exchange}
+        if hasattr(symbol, "columns"):
+            raise InputError("The second argument is the symbol. Give a frame as bars= or trades=.")
+        entry: dict[str, Any] = {
+            "strategy": strategy,
+            "symbols": () if symbol is None else symbol,
+            "exchange": exchange,
+        }
         entry |= {"timeframe": timeframe, "params": params or {}, "sides": sides}
         table = {"start": start, "end": end, "name": name, "settings": self.settings, "strategies": [entry]}
         config = validated(RunConfig, table)

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from tapehouse.backtest.config import RunConfig, nested, read_config_table, validated
 from tapehouse.backtest.programs import load_program
 from tapehouse.core.errors import InputError, did_you_mean
+from tapehouse.core.options import stacked
 from tapehouse.core.terminal import parse_assignments
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-
-_RUN_OPTIONS = (
+# The keyword arguments of `config_from_options`.
+run_options = stacked(
     click.argument("strategy", required=False),
     click.option("--config", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="A TOML file."),
     click.option("--symbol", "symbols", multiple=True, help="A symbol, a list A,B or a pattern such as '*USDT'."),
@@ -31,13 +30,6 @@ _RUN_OPTIONS = (
 )
 offline_option = click.option("--offline", is_flag=True, help="Never download what is missing.")
 base_url_option = click.option("--base-url", metavar="URL", help="A mirror to download from.")
-
-
-def run_options(command: _Command) -> _Command:
-    """Adds the keyword arguments of `config_from_options`."""
-    for option in reversed(_RUN_OPTIONS):
-        command = option(command)
-    return command
 
 
 def config_from_options(

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
 from tapehouse.backtest.event_log import EventLog
+from tapehouse.core.options import OutputFile, stacked
+from tapehouse.core.outputs import prepare_output
 from tapehouse.trading.events import STRATEGY_LOGGER
 
 if TYPE_CHECKING:
     from tapehouse.backtest.simulation import Simulation
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
+_LOG_SUFFIXES = (".jsonl", ".json", ".log")
 
 
 class Outputs(NamedTuple):
@@ -28,7 +30,8 @@ class Outputs(NamedTuple):
         """They are written for a run that fails too, which is when they are most wanted."""
         with ExitStack() as stack:
             if self.event_log:
-                file = stack.enter_context(Path(self.event_log).open("w", encoding="utf-8"))
+                path = prepare_output(Path(self.event_log), *_LOG_SUFFIXES)
+                file = stack.enter_context(path.open("w", encoding="utf-8"))
                 simulation.event_log = EventLog(simulation)
                 stack.callback(simulation.event_log.write, file)
             if self.message_directory:
@@ -43,10 +46,11 @@ def _set_log_level(ctx: click.Context, option: click.Parameter, level: str) -> N
     logging.getLogger(STRATEGY_LOGGER).setLevel(level.upper())
 
 
-_OPTIONS = (
+# The fields of Outputs, as keyword arguments.
+output_options = stacked(
     click.option(
         "--event-log",
-        type=click.Path(dir_okay=False, path_type=Path),
+        type=OutputFile(*_LOG_SUFFIXES),
         help="Write every request and fill there, as JSON lines.",
     ),
     click.option(
@@ -64,10 +68,3 @@ _OPTIONS = (
         help="Write what the strategy publishes there, a file a channel.",
     ),
 )
-
-
-def output_options(command: _Command) -> _Command:
-    """Adds the fields of Outputs as keyword arguments."""
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command

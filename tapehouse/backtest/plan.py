@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tapehouse.backtest.config import RunConfig, StrategyConfig
-from tapehouse.backtest.data import ALL_TIME, Feed, MarketData
+from tapehouse.backtest.data import Feed, MarketData
 from tapehouse.backtest.instances import check_callbacks, new_strategy
 from tapehouse.backtest.programs import Program, blaming_strategy, load_program
 from tapehouse.backtest.settings import Settings
@@ -18,7 +18,7 @@ from tapehouse.core.instrument import Instrument
 from tapehouse.core.times import DAY_MS, MINUTE_MS, bucket_start, format_time, parse_range, parse_timeframe
 from tapehouse.trading.history import History
 from tapehouse.trading.strategy import Strategy
-from tapehouse.warehouse.spans import Span
+from tapehouse.warehouse.spans import ALL_TIME, Span
 
 
 @dataclass

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from tapehouse.backtest.sql.strategy import SqlStrategy
 
 _PACKAGE = Path(__file__).parent.parent
+_STANDARD_LIBRARY = Path(inspect.__file__).parent
 BUILT_IN = _PACKAGE / "strategies"
 CALLBACKS = ("on_bar", "scan", "on_minute", "on_trade", "on_fill", "on_order", *BOOK_CALLBACKS)
 _SQL_TEXT = re.compile(r"\s*(--|/\*|(select|with|from)\s)", re.IGNORECASE)
@@ -181,7 +182,8 @@ def load_program(source: Source, stored: Mapping[str, str] | None = None) -> Pro
     if match := re.fullmatch(r"(.+\.py):(\w+)", file):
         file, class_name = match.groups()
     path = Path(file).expanduser()
-    text = stored.get(str(path), stored.get(path.name)) if stored and path.is_absolute() else None
+    stored = stored if stored and path.is_absolute() else {}
+    text = stored.get(str(path) if str(path) in stored else path.name)
     if text is None and not path.is_file():
         return _built_in(file)
     path = path.resolve()
@@ -219,7 +221,9 @@ def _built_in(name: str) -> Program:
             return Program(path.stem, name, path.name, text, python)
     if name.lower().endswith((".py", ".sql")):
         raise InputError(f"The strategy file {name} does not exist.")
-    raise InputError(f"There is no built-in strategy {name!r}. {did_you_mean(name, built_in_names())}")
+    files = [file for file in (f"{name}.py", f"{name}.sql") if Path(file).is_file()]
+    hint = f"Did you mean {files[0]!r}?" if files else did_you_mean(name, built_in_names())
+    raise InputError(f"There is no built-in strategy {name!r}. {hint}")
 
 
 def _sql_program(path: Path, text: str, reference: str) -> Program:
@@ -241,6 +245,12 @@ class _GivenSignals(Strategy):
         self.note("The signals were made outside the run, so they were not checked for look-ahead.")
 
 
+def _may_be_strategy(file: str) -> bool:
+    path = Path(file)
+    is_standard = path.is_relative_to(_STANDARD_LIBRARY) and "site-packages" not in path.parts
+    return path.parent == BUILT_IN or not (path.is_relative_to(_PACKAGE) or is_standard or file[0] == "<")
+
+
 @contextmanager
 def blaming_strategy(clock: Clock | None) -> Iterator[None]:
     """Turn an exception from a strategy's code into an error that gives its own line and the simulated time."""
@@ -252,14 +262,8 @@ def blaming_strategy(clock: Clock | None) -> Iterator[None]:
         raise StrategyError(f"{error.filename}, line {error.lineno}: {error.msg}.") from error
     except Exception as error:
         frames = extract_tb(error.__traceback__)
-        ours = [Path(frame.filename).is_relative_to(_PACKAGE) or frame.filename[0] == "<" for frame in frames]
-        theirs = [
-            frame
-            for frame, is_ours in zip(frames, ours, strict=True)
-            if not is_ours or Path(frame.filename).parent == BUILT_IN
-        ]
         # The first file that we called is the strategy's; later ones may be a library's.
-        theirs = [frame for frame in theirs if frame.filename != inspect.getfile(contextmanager)]
+        theirs = [frame for frame in frames if _may_be_strategy(frame.filename)]
         if not theirs:
             raise
         frame = [frame for frame in theirs if frame.filename == theirs[0].filename][-1]

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tapehouse.backtest.data import ALL_TIME
 from tapehouse.core.market import Bools, Ints, Tape, TapeSource, column
 from tapehouse.core.times import DAY_MS, MINUTE_MS
-from tapehouse.warehouse.spans import Span
+from tapehouse.warehouse.spans import ALL_TIME, Span
 
 NO_TRADES = Tape(column([], np.int64), column([]), column([]), column([], bool))
 _FULL_BATCH = 200_000

@@ -7,13 +7,14 @@ from pytest import approx
 
 from tapehouse import BacktestEngine
 from tapehouse.backtest.config import RunConfig
-from tapehouse.backtest.data import ALL_TIME, Feed, MarketData
+from tapehouse.backtest.data import Feed, MarketData
 from tapehouse.backtest.frames import to_bars
 from tapehouse.backtest.outcome import ledger_of
 from tapehouse.backtest.plan import make_plan
 from tapehouse.backtest.simulation import Simulation
 from tapehouse.core.errors import InputError, StrategyError
 from tapehouse.core.instrument import Instrument
+from tapehouse.warehouse.spans import ALL_TIME
 from tests.backtest.markets import MINUTE, NO_COSTS, START_MS, Scripted, candles, not_traded, play, rows_of, signal
 
 HOUR = 60 * MINUTE

@@ -142,3 +142,27 @@ def test_two_files_of_one_name_are_both_kept_for_a_rerun(cli, tmp_path):
     cli("backtest", "--config", "both.toml", *DAYS)
     repeated = json.loads(cli("rerun", "last", "--json").stdout)
     assert (repeated["identical"], repeated["changes"]) == (True, [])
+
+
+def test_an_event_log_replaces_neither_the_warehouse_nor_a_strategy(cli, db, tmp_path):
+    (file := tmp_path / "idea.sql").write_text("SELECT time, 'long' AS side FROM bars")
+    for path in (db, file):
+        before = path.read_bytes()
+        assert "left alone" in cli("backtest", file, *DAYS, "--event-log", path, status=2).stderr
+        assert path.read_bytes() == before
+
+
+def test_what_a_strategy_prints_stays_out_of_the_json(cli, tmp_path):
+    code = "import tapehouse\nprint('loaded')\nclass Loud(tapehouse.Strategy):\n    def on_stop(self): print('done')"
+    (tmp_path / "loud.py").write_text(code)
+    for arguments in (("backtest", "loud.py", *DAYS), ("rerun", "last")):
+        result = cli(*arguments, "--json")
+        assert json.loads(result.stdout)["metrics"]["total_trades"] == 0 and "done" in result.stderr
+    assert "Did you mean 'loud.py'" in cli("backtest", "loud", *DAYS, status=2).stderr
+
+
+def test_a_querys_bad_file_is_not_blamed_on_python(cli, tmp_path):
+    (tmp_path / "empty.csv").write_text("")
+    (tmp_path / "idea.sql").write_text("-- table scores = empty.csv by time\nSELECT time, side FROM scores")
+    message = cli("backtest", "idea.sql", *DAYS, status=2).stderr
+    assert "empty.csv" in message and "functools" not in message

@@ -312,3 +312,8 @@ def test_an_instance_that_has_run_is_not_copied():
 def test_a_frames_bad_time_is_named(time, message):
     with pytest.raises(InputError, match=message):
         play({}, candles(1).assign(timestamp_ms=time))
+
+
+def test_a_frame_in_the_place_of_the_symbol_is_explained():
+    with pytest.raises(InputError, match="Give a frame as bars="):
+        BacktestEngine().run("sma_cross", candles(1))

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from tapehouse.backtest.data import ALL_TIME, Feed, MarketData
+from tapehouse.backtest.data import Feed, MarketData
 from tapehouse.core.book import NS_PER_MS, BookEventKind
 from tapehouse.core.errors import DataError
 from tapehouse.core.instrument import Instrument
@@ -18,7 +18,7 @@ from tapehouse.core.market import Bars, Floats, Flow, Ints, Tape, column
 from tapehouse.core.times import MINUTE_MS
 from tapehouse.trading.resample import bars_from_tape, concatenate, pad
 from tapehouse.warehouse.books.layout import MINUTE_NS
-from tapehouse.warehouse.spans import Span, intersect, merge
+from tapehouse.warehouse.spans import ALL_TIME, Span, intersect, merge
 from tapehouse.warehouse.warehouse import Warehouse
 
 _FEWEST_TICK_PRICES, _TICK_PRICES = 10, 100
