@@ -15,13 +15,17 @@ from tapehouse.trading.orders import Order
 class _RefusedOrder(Order):
     """It never reached the exchange, so it has no id."""
 
-    __slots__ = ("reason",)
+    __slots__ = ("_reason",)
     status = "rejected"
     filled_quantity = 0.0
 
     def __init__(self, side: int, terms: dict[str, Any], is_signal: bool, reason: str) -> None:
         super().__init__(0, side, terms, is_signal)
-        self.reason = reason
+        self._reason = reason
+
+    @property
+    def reason(self) -> str:
+        return self._reason
 
 
 class Gatekeeper:

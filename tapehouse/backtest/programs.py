@@ -183,14 +183,14 @@ def load_program(source: Source, stored: Mapping[str, str] | None = None) -> Pro
         file, class_name = match.groups()
     path = Path(file).expanduser()
     stored = stored if stored and path.is_absolute() else {}
-    text = stored.get(str(path) if str(path) in stored else path.name)
-    if text is None and not path.is_file():
+    key = str(path) if str(path) in stored else path.name
+    if key not in stored and not path.is_file():
         return _built_in(file)
     path = path.resolve()
     if path.suffix.lower() not in (".py", ".sql"):
         raise InputError(f"{file} is not a strategy: its name must end in .py or .sql.")
     try:
-        text = path.read_text(encoding="utf-8-sig") if text is None else text
+        text = stored[key] if key in stored else path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     if path.suffix.lower() == ".sql":

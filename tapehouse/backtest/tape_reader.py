@@ -30,7 +30,8 @@ class TapeReader:
         return bool(self._held)
 
     def holds(self, times_ms: Ints) -> Bools:
-        return np.searchsorted(np.ravel(self._held), times_ms, "right") % 2 == 1
+        is_held: Bools = np.searchsorted(np.ravel(self._held), times_ms, "right") % 2 == 1
+        return is_held
 
     def read(self, minute_ms: int) -> Span:
         """Set `batch` to all the trades of a span that starts with this minute, and return the span."""

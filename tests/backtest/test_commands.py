@@ -32,7 +32,8 @@ def test_a_run_is_stored_as_it_was_printed(cli, db):
     [stored] = (
         Warehouse(db)
         .query(
-            "SELECT count(*) AS total_trades, sum(pnl_usd) AS net_pnl, sum(fees) AS fees FROM trade_snapshots WHERE run_id = ?",
+            "SELECT count(*) AS total_trades, sum(pnl_usd) AS net_pnl, sum(fees) AS fees "
+            "FROM trade_snapshots WHERE run_id = ?",
             [printed["run_id"]],
         )
         .to_dict("records")

@@ -186,7 +186,8 @@ def test_equity_is_current_on_bars_that_the_kernel_skipped():
 def test_an_exception_is_shown_at_the_users_line_with_the_simulated_time(tmp_path):
     file = tmp_path / "mine.py"
     file.write_text(
-        "from tapehouse import Strategy\nclass Mine(Strategy):\n    def on_bar(self, bar):\n        1 / (bar.close - 2)\n"
+        "from tapehouse import Strategy\nclass Mine(Strategy):\n"
+        "    def on_bar(self, bar):\n        1 / (bar.close - 2)\n"
     )
     with pytest.raises(StrategyError) as error:
         BacktestEngine().run(file, bars=candles(1, 2, 3))
