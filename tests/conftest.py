@@ -54,3 +54,8 @@ def demo_db(demo_folder, db):
     """The test's warehouse, as a copy of the demo's."""
     shutil.copy(demo_folder / "demo.duckdb", db)
     return db
+
+
+def pytest_make_parametrize_id(val, argname):
+    """A file's content makes an unreadable id, and a compressed one differs between workers."""
+    return argname if isinstance(val, bytes) or (isinstance(val, str) and "\n" in val) else None
