@@ -205,6 +205,8 @@ def _pnl_without_best_pair(trades: Records, pair_of_leg: Sequence[Hashable] | No
 
 
 def _closes_at(time_ms: Ints, equity: Floats, ends_ms: Ints) -> Floats:
+    if len(ends_ms) == len(time_ms) - 1 and (time_ms[1:] == ends_ms).all():
+        return equity.copy()
     return np.concatenate((equity[:1], equity[np.searchsorted(time_ms, ends_ms, "right") - 1]))
 
 

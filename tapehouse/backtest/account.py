@@ -10,7 +10,7 @@ import numpy as np
 from tapehouse.backtest.data import Feed
 from tapehouse.backtest.settings import DEFAULT_FUNDING_RATE, DEFAULT_LEVERAGE, DEFAULT_MAINTENANCE_RATE, Settings
 from tapehouse.core.errors import InputError
-from tapehouse.core.instrument import Instrument, MarginTier
+from tapehouse.core.instrument import QUANTO, Instrument, MarginTier
 from tapehouse.core.market import Readings
 from tapehouse.core.times import HOUR_MS, MINUTE_MS, bucket_start
 from tapehouse.warehouse.exchanges.registry import EXCHANGE_NAMES
@@ -30,7 +30,12 @@ class Terms:
 def terms_of(feed: Feed, settings: Settings, span: Span) -> Terms:
     listed = instrument = feed.instrument
     market = settings.market or listed.market
-    if (market == "inverse") != (listed.market == "inverse"):
+    if listed.settlement == QUANTO and not settings.market:
+        raise InputError(
+            f"{listed} is a quanto contract, whose PnL also moves with bitcoin, and that is not simulated. "
+            "To trade its prices as a linear contract, set market=linear."
+        )
+    if (market == "inverse") != (listed.market == "inverse") or listed.settlement == QUANTO:
         # Its lots and its wallet are in the other kind of unit.
         instrument = replace(listed, settlement="", lot_size=0, min_quantity=0, contract_size=1, margin_tiers=())
     tiers = tuple(sorted(settings.margin_tiers.get(listed.symbol, ())))

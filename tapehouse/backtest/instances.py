@@ -7,12 +7,14 @@ import inspect
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
+from weakref import WeakSet
 
 from tapehouse.backtest.programs import CALLBACKS
 from tapehouse.core.errors import StrategyError
 from tapehouse.trading.strategy import Strategy
 
 _METHODS = (*CALLBACKS, "signals", "on_start", "on_stop")
+_CHECKED: WeakSet[type[Strategy]] = WeakSet()
 
 
 def new_strategy(python: type[Strategy], params: Mapping[str, Any]) -> Strategy:
@@ -32,6 +34,8 @@ def new_strategy(python: type[Strategy], params: Mapping[str, Any]) -> Strategy:
 
 
 def check_callbacks(strategy: Strategy) -> None:
+    if type(strategy) in _CHECKED:
+        return
     name = type(strategy).__name__
     for method in filter(strategy.overrides, _METHODS):
         own, expected = getattr(strategy, method), inspect.signature(getattr(Strategy, method)).parameters
@@ -39,6 +43,7 @@ def check_callbacks(strategy: Strategy) -> None:
             raise StrategyError(f"{name}.{method} must be written as {method}({', '.join(expected)}).")
         if inspect.iscoroutinefunction(own) or inspect.isgeneratorfunction(own):
             raise StrategyError(f"{name}.{method} would never run: it cannot be async, or yield.")
+    _CHECKED.add(type(strategy))
 
 
 def _takes(function: Callable[..., Any], argument_count: int) -> bool:

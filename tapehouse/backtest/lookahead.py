@@ -91,6 +91,8 @@ def up_to(signals: Signals, last_bar: int) -> Signals:
 def changed_bars(first: Signals, second: Signals) -> Ints:
     """The bars on which two signal tables differ by more than rounding."""
     lone = first.bar[:0]
+    if _as_bytes(first) == _as_bytes(second):
+        return lone
     if not np.array_equal(first.bar, second.bar):
         lone = np.setxor1d(first.bar, second.bar)
         first, second = first[~np.isin(first.bar, lone)], second[~np.isin(second.bar, lone)]
@@ -98,6 +100,12 @@ def changed_bars(first: Signals, second: Signals) -> Ints:
     for name in first.columns.keys() | second.columns.keys():
         is_changed |= differs(_column(first, name), _column(second, name))
     return np.union1d(lone, first.bar[is_changed]) if is_changed.any() else lone
+
+
+def _as_bytes(signals: Signals) -> list[object]:
+    """Equal for the usual case of tables that are the same to the bit, at a tenth of the cost of comparing them."""
+    arrays = (signals.bar, signals.side, *signals.columns.values())
+    return [*signals.columns, *(values.tobytes() for values in arrays)]
 
 
 def describe_change(first: Signals, second: Signals, bar: int) -> tuple[str, str]:

@@ -8,30 +8,35 @@ from typing import Any, Unpack
 from tapehouse.backtest.exchange import state
 from tapehouse.backtest.exchange.driver import SimulatedExchange
 from tapehouse.backtest.exchange.state import QUEUE_LENGTH, Action, Outcome, Stop, Ticket
-from tapehouse.backtest.own_features import NO_TAG, OwnFeatures
+from tapehouse.backtest.own_features import OwnFeatures
 from tapehouse.core.errors import InputError
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.ledger import FILL, ExitReason
+from tapehouse.core.structs import packer
 from tapehouse.trading.orders import EXIT_NAMES, ExitOptions, Fill, Order, Position, Status, checked_terms
 from tapehouse.trading.views import Clock
 
 # Plain ints: ctypes stores them faster than enum members.
 _ORDER, _SIGNAL, _CANCEL, _HAS_NEWS = Action.ORDER.value, Action.SIGNAL.value, Action.CANCEL.value, Stop.HAS_NEWS.value
 _EXIT_NAMES = frozenset(EXIT_NAMES)
-_TIDY_EVERY_IDS = 1024
+_NOT_OWN_FIELDS = _EXIT_NAMES | {"features"}
+_TIDY_EVERY_IDS = 200  # few enough that the ended orders never set off the garbage collector
+_new = object.__new__
+_pack_heading = packer(state.Request, "action", "leg", "order_id", "side")
 _QUEUE_ROOM = QUEUE_LENGTH - 1  # the last place is for the request that finishes the run
 
 
 class MockOrder(Order):
     """It reads its state from the exchange's ticket when asked, so an order that is never looked at costs little."""
 
-    __slots__ = ("_link",)
-    _link: Link
+    __slots__ = ("manager",)
+    manager: MockOrderManager
 
     @property
     def _ticket(self) -> Ticket:
-        self._link.flush()
-        return self._link.exchange.tickets[self.id]
+        link = self.manager.link
+        link.flush()
+        return link.exchange.tickets[self.id]
 
     @property
     def status(self) -> Status:
@@ -64,7 +69,7 @@ class Link:
         self.exchange, self.state, self.clock, self.exit_plan = exchange, exchange.state, clock, exit_plan
         self.managers: list[MockOrderManager] = []
         self.own_features = OwnFeatures()
-        self.placed: dict[int, tuple[Order, MockOrderManager]] = {}
+        self.placed: dict[int, MockOrder] = {}
         """By id: every open order, and some that have ended."""
         self.news: list[tuple[Callable[[Any], None], Fill | Order]] = []
         """Calls that strategies are owed."""
@@ -74,19 +79,18 @@ class Link:
         self._queue = list(self.state.queue)
         self._fills_read = 0
 
-    def next_request(self, action: int, leg: int) -> state.Request:
+    def next_request(self, action: int, leg: int, order_id: int = 0, side: int = 0) -> state.Request:
         x = self.state
         queued = x.queued
-        if queued == _QUEUE_ROOM:
-            self.sync()
-            queued = 0
-        if not queued:
+        if not queued or queued == _QUEUE_ROOM:
+            if queued:
+                self.sync()
+                queued = 0
             x.queue_ms = self.clock.now_ms
             x.quiet_until_ms = 0
         x.queued = queued + 1
         request = self._queue[queued]
-        request.action = action
-        request.leg = leg
+        _pack_heading(request, 0, action, leg, order_id, side)
         return request
 
     def flush(self) -> None:
@@ -103,7 +107,7 @@ class Link:
         """Forget the orders that have ended, and make room for more tickets."""
         self.sync()
         self.placed = {id: self.placed[id] for market in range(self.state.market_count) for id in self.open_ids(market)}
-        self.tidy_at_id = self.state.last_order_id + _TIDY_EVERY_IDS
+        self.tidy_at_id = self.state.last_order_id + _TIDY_EVERY_IDS + len(self.placed) + self.state.market_count
         # The exchange gives ids to orders of its own, but those have no tickets.
         if self.tidy_at_id >= len(self.exchange.tickets):
             self.exchange.make_tickets(2 * self.tidy_at_id)
@@ -129,9 +133,9 @@ class Link:
                 fill["exit_reason"] = ExitReason(fill["reason"]).name.lower() if fill["reason"] >= 0 else None
                 self.news.append((manager.on_fill, Fill(*(fill[name] for name in Fill._fields))))
         for order_id in x.endings[: x.ending_count]:
-            order, manager = self.placed.pop(order_id)
-            if manager.on_order:
-                self.news.append((manager.on_order, order))
+            order = self.placed.pop(order_id)
+            if order.manager.on_order:
+                self.news.append((order.manager.on_order, order))
         self._fills_read, x.ending_count = x.fill_count, 0
 
 
@@ -145,13 +149,13 @@ class MockOrderManager:
         self.owner, self.market_index, self.market = leg.owner, leg.market, link.state.markets[leg.market]
         self.on_fill: Callable[[Fill], None] | None = None
         self.on_order: Callable[[Order], None] | None = None
-        self._link, self._state = link, link.state
+        self.link, self._state = link, link.state
         self._position, self._position_at_fill = Position(), -1
 
     @property
     def position(self) -> Position:
         if self._state.queued:
-            self._link.sync()
+            self.link.sync()
         if self.market.fill_count != self._position_at_fill:
             self._position, self._position_at_fill = self._read_position(), self.market.fill_count
         return self._position
@@ -179,39 +183,42 @@ class MockOrderManager:
 
     @property
     def open_orders(self) -> Sequence[Order]:
-        link = self._link
+        link = self.link
         link.flush()
         placed = map(link.placed.__getitem__, link.open_ids(self.market_index))
-        return [order for order, manager in placed if manager is self]
+        return [order for order in placed if order.manager is self]
 
     @property
     def wallet(self) -> float:
-        self._link.sync()
+        self.link.sync()
         return self._state.wallet
 
     @property
     def equity(self) -> float:
-        self._link.sync()
+        self.link.sync()
         return self._state.equity
 
     def place(self, side: int, terms: dict[str, Any], is_signal: bool = False) -> Order:
-        link, x = self._link, self._state
+        link, x = self.link, self._state
         if link.exit_plan and side and "reduce_only" not in terms:
             terms = {**link.exit_plan, **terms}
         if link.review and (instead := link.review(self, side, terms, is_signal)):
             return instead
-        if x.last_order_id >= link.tidy_at_id or x.queued == _QUEUE_ROOM:
+        order_id = x.last_order_id + 1
+        if order_id > link.tidy_at_id:
             link.tidy()
-        tag = link.own_features.add_row(terms["features"]) if "features" in terms else NO_TAG
-        request = link.next_request(_SIGNAL if is_signal else _ORDER, self.leg)
-        request.side = side
-        request.order_id = x.last_order_id = order_id = x.last_order_id + 1
-        if tag != NO_TAG:
-            request.tag = tag
-        _write(request, terms)
-        order = MockOrder(order_id, side, terms, is_signal)
-        order._link = link
-        link.placed[order_id] = order, self
+            order_id = x.last_order_id + 1
+        x.last_order_id = order_id
+        request = link.next_request(_SIGNAL if is_signal else _ORDER, self.leg, order_id, side)
+        for name in terms:
+            if name in _NOT_OWN_FIELDS:
+                self._write(request, terms)
+                break
+            setattr(request, name, terms[name])
+        # Not through __init__: a market maker comes here millions of times, and that call is a tenth of the cost.
+        order = link.placed[order_id] = _new(MockOrder)
+        order.id, order.side, order.terms = order_id, side, terms
+        order.is_signal, order.manager = is_signal, self
         return order
 
     def modify(
@@ -227,32 +234,28 @@ class MockOrderManager:
             raise InputError(f"The order has no {name} to modify. Cancel it and place another.")
         if order.is_open:
             order.terms.update(terms)
-            request = self._link.next_request(Action.MODIFY, self._leg_of(order))
-            request.order_id = order.id
-            _write(request, terms)
+            self._write(self.link.next_request(Action.MODIFY, self._leg_of(order), order.id), terms)
 
     def cancel(self, order: Order) -> None:
         if order.id:
-            self._link.next_request(_CANCEL, self._leg_of(order)).order_id = order.id
+            self.link.next_request(_CANCEL, self._leg_of(order), order.id)
 
     def _leg_of(self, order: Order) -> int:
         """It may have been placed at another of the strategy's desks."""
-        placed = self._link.placed.get(order.id)
-        return placed[1].leg if placed else self.leg
+        return order.manager.leg if isinstance(order, MockOrder) else self.leg
 
     def cancel_all(self) -> None:
-        self._link.next_request(_CANCEL, self.leg)
+        self.link.next_request(_CANCEL, self.leg)
 
     def set_exits(self, **exits: Unpack[ExitOptions]) -> None:
         terms = checked_terms(None, exits)
         for name in terms.keys() - _EXIT_NAMES:
             raise InputError(f"{name} is not an exit. Choose from: {', '.join(EXIT_NAMES)}.")
-        _write(self._link.next_request(Action.SET_EXITS, self.leg), terms)
+        self._write(self.link.next_request(Action.SET_EXITS, self.leg), terms)
 
-
-def _write(request: state.Request, terms: dict[str, Any]) -> None:
-    for name in terms:
-        if name in _EXIT_NAMES:
-            setattr(request.exits, name, terms[name])
-        elif name != "features":
-            setattr(request, name, terms[name])
+    def _write(self, request: state.Request, terms: dict[str, Any]) -> None:
+        for name, value in terms.items():
+            if name == "features":
+                request.tag = self.link.own_features.add_row(value)
+            else:
+                setattr(request.exits if name in _EXIT_NAMES else request, name, value)

@@ -289,7 +289,7 @@ class Simulation:
             if not isinstance(signals, Signals):
                 raise StrategyError(f"{leg.entry.name}.signals must return Signals, such as Signals.where(long=…).")
             if len(signals) and (
-                signals.bar[0] < 0 or signals.bar[-1] >= len(bars) or (np.diff(signals.bar) < 0).any()
+                signals.bar[0] < 0 or signals.bar[-1] >= len(bars) or (signals.bar[1:] < signals.bar[:-1]).any()
             ):
                 raise StrategyError(f"{leg.entry.name}.signals must give ascending bars, from 0 to {len(bars) - 1}.")
             return signals
@@ -376,6 +376,14 @@ class Simulation:
             for leg in self.legs:
                 if leg.strategy is not None:
                     leg.strategy.on_stop()
+
+    def release(self) -> None:
+        """Cut the cycles that would keep the run's buffers until the garbage collector comes. It cannot go on after."""
+        self.link.managers.clear()
+        self.link.placed.clear()
+        for leg in self.legs:
+            if leg.strategy is not None:
+                leg.strategy._desks.clear()
 
 
 def following(cursors: list[Cursor], function: Callable[[Any], None]) -> Callable[[Any], None]:

@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple, TypeAlias
 Market: TypeAlias = Literal["spot", "linear", "inverse"]
 
 CUSTOM_EXCHANGE = "custom"
+QUANTO = "quanto"
+"""The settlement of a contract that pays in a third currency at a fixed rate, and so is neither linear nor inverse."""
 
 
 class MarginTier(NamedTuple):

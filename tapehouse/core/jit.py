@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import caching
 from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
 from platformdirs import user_cache_path
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -78,7 +79,9 @@ class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
     _impl_class = _CacheImpl
 
     def load_overload(self, signature: object, target_context: object) -> object:
-        compiled = super().load_overload(signature, target_context)
+        # numba's own method first imports all that it can compile, SciPy included, which cached code does not need.
+        rtsys.initialize(target_context)
+        compiled = self._load_overload(signature, target_context)
         if compiled is None:
             _announce_compiling()
         return compiled

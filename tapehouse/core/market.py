@@ -19,9 +19,11 @@ Bools: TypeAlias = NDArray[np.bool_]
 
 def column(values: ArrayLike, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """A contiguous read-only view. Kernels are compiled for this one kind of array, and strategies cannot alter it."""
-    view = np.ascontiguousarray(values, dtype).view()
-    view.flags.writeable = False
-    return view
+    array = np.ascontiguousarray(values, dtype)
+    if array.flags.writeable:
+        array = array.view()
+        array.setflags(write=False)
+    return array
 
 
 class Flow(NamedTuple):

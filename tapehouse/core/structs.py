@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import math
+import struct
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Annotated, Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike, NDArray
@@ -33,8 +35,7 @@ class Column(Struct):
     length: int
 
 
-@cache
-def dtype_of(kind: Any) -> np.dtype[Any]:
+def _derive_dtype(kind: Any) -> np.dtype[Any]:
     if get_origin(kind) is Annotated:
         _, item, *length = get_args(kind)
         return np.dtype((dtype_of(item), tuple(length)))
@@ -42,6 +43,9 @@ def dtype_of(kind: Any) -> np.dtype[Any]:
         fields = get_type_hints(kind, include_extras=True)
         return record_dtype(**{name: dtype_of(field) for name, field in fields.items()})
     return cast(np.dtype[Any], np.dtype(kind))
+
+
+dtype_of: Callable[[Any], np.dtype[Any]] = cache(_derive_dtype)
 
 
 @cache
@@ -64,6 +68,13 @@ def view_rows(kind: type[_Struct], array: NDArray[Any]) -> Sequence[_Struct]:
     return cast(Sequence[_Struct], (_ctype_of(dtype_of(kind)) * len(array)).from_buffer(array.view(np.uint8)))
 
 
+def packer(kind: type[Struct], *names: str) -> Callable[..., None]:
+    """`pack(view, 0, *values)` sets these leading int fields of a record, in half the time of one by one."""
+    if (dtype_of(kind).names or ())[: len(names)] != names:
+        raise TypeError(f"{kind.__name__} must begin with {names}.")
+    return struct.Struct("q" * len(names)).pack_into
+
+
 def address_of(view: Struct) -> int:
     return ctypes.addressof(cast(ctypes.Structure, view))
 
@@ -76,7 +87,7 @@ def point(column: Column, array: NDArray[Any]) -> None:
 def array_reader(item: DTypeLike) -> Callable[[Column], Any]:
     """For kernels: a function that gives the array for which a Column stands."""
     array_type = numba.types.Array(numba.from_dtype(np.dtype(item)), 1, "C")
-    fields = numba.types.UniTuple(numba.types.int64, len(dtype_of(Column)))
+    fields = numba.types.UniTuple(numba.types.int64, len(get_type_hints(Column)))
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pair = builder.load(builder.bitcast(*arguments, context.get_value_type(fields).as_pointer()))
@@ -111,6 +122,21 @@ def _type_copy(_: Any, target: Any, source: Any) -> Any:
 
 copy: Callable[[Any, Any], None] = intrinsic(_type_copy)
 """For kernels: `copy(target, source)` of a record. numba's own assignment moves it a byte at a time."""
+
+
+def _type_prefetch(_: Any, address: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = builder.inttoptr(*arguments, cgutils.voidptr_t)
+        hints = [cgutils.int32_t(hint) for hint in (0, 3, 1)]  # to read, keep close, data
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in (pointer, *hints)])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [pointer, *hints])
+        return context.get_dummy_value()
+
+    return numba.types.none(address), build
+
+
+prefetch: Callable[[int], None] = intrinsic(_type_prefetch)
+"""For kernels: start loading the memory at an address, which need not be a valid one."""
 
 floats = array_reader(np.float64)
 ints = array_reader(np.int64)

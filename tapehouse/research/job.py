@@ -98,6 +98,7 @@ class SweepJob:
                 task.number, task.params, {}, error=str(error) if isinstance(error, TapehouseError) else repr(error)
             )
         ledger, plan = ledger_of(simulation), simulation.plan
+        simulation.release()
         first_day = plan.span.start_ms // DAY_MS - task.period.start_ms // DAY_MS
         sums, squares = block_sums(daily_returns(ledger), first_day, task.period.days)
         return Trial(

@@ -85,7 +85,9 @@ def moving_average(bars: Bars, kind: str, length: int, source: str = "close") ->
 
 def crossings(fast: ArrayLike, slow: ArrayLike) -> tuple[Bools, Bools]:
     """The bars on which `fast` rises above `slow`, and those on which it stops being above. NaN never crosses."""
-    fast, slow = np.broadcast_arrays(fast, slow)
+    fast, slow = np.asarray(fast), np.asarray(slow)
+    if fast.shape != slow.shape:
+        fast, slow = np.broadcast_arrays(fast, slow)
     up, down = np.zeros(len(fast), bool), np.zeros(len(fast), bool)
     _crossings(column(fast), column(slow), up, down)
     return up, down

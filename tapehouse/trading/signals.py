@@ -51,7 +51,7 @@ class Signals:
 
     def __post_init__(self) -> None:
         for values in (self.bar, self.side, *self.columns.values()):
-            if not isinstance(values, np.ndarray) or values.shape != np.shape(self.bar):
+            if not isinstance(values, np.ndarray) or values.shape != self.bar.shape:
                 raise StrategyError("The bar, side and columns of Signals must be NumPy arrays of one length.")
         if self.bar.dtype.kind not in "iu":
             raise StrategyError("The bar of Signals must be whole numbers: each is the index of a bar.")

@@ -60,16 +60,12 @@ def signal(way, rows, bars=None, **options):
         }
         return play(steps, bars, **options)
     names = sorted({name for _, columns in rows.values() for name in columns})
-    selects = [
-        f"SELECT time, '{side}' AS side{''.join(f', {columns.get(name, None) or NULL}::DOUBLE AS {name}' for name in names)} "
-        f"FROM bars WHERE bucket_ts = {START_MS + bar * MINUTE}"
-        for bar, (side, columns) in rows.items()
-    ]
+    selects = []
+    for bar, (side, columns) in rows.items():
+        values = "".join(f", {columns.get(name, 'NULL')}::DOUBLE AS {name}" for name in names)
+        selects.append(f"SELECT time, '{side}' AS side{values} FROM bars WHERE bucket_ts = {START_MS + bar * MINUTE}")
     frames = {name: options.pop(name, None) for name in ("trades", "funding")}
     return BacktestEngine(**NO_COSTS | options).run(" UNION ALL ".join(selects), bars=bars, **frames)
-
-
-NULL = "NULL"
 
 
 def rows_of(frame, *names):

@@ -1,4 +1,4 @@
-"""A plain replay of every trade for one linear instrument, sharing no code with the exchange. Sizes are whole numbers."""
+"""A plain replay of every trade for one linear instrument and whole sizes. It shares no code with the exchange."""
 
 from dataclasses import dataclass, field
 

@@ -5,16 +5,16 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from tapehouse import BacktestEngine
+from tapehouse import BacktestEngine, Warehouse
 from tapehouse.backtest.config import RunConfig
 from tapehouse.backtest.data import Feed, MarketData
-from tapehouse.backtest.frames import to_bars
+from tapehouse.backtest.frames import to_bars, to_funding
 from tapehouse.backtest.outcome import ledger_of
 from tapehouse.backtest.plan import make_plan
 from tapehouse.backtest.simulation import Simulation
 from tapehouse.core.errors import InputError, StrategyError
 from tapehouse.core.instrument import Instrument
-from tapehouse.warehouse.spans import ALL_TIME
+from tapehouse.warehouse.spans import ALL_TIME, Span
 from tests.backtest.markets import MINUTE, NO_COSTS, START_MS, Scripted, candles, not_traded, play, rows_of, signal
 
 HOUR = 60 * MINUTE
@@ -123,9 +123,6 @@ def ledger(feed, steps, **settings):
 
 
 def test_a_perpetual_pays_the_default_rate_only_where_no_funding_is_held():
-    from tapehouse.backtest.frames import to_funding
-    from tapehouse.warehouse.spans import Span
-
     feed = Feed(Instrument("binance-um", "X", is_perpetual=True), ALL_TIME, to_bars(candles(*[100] * 1440)))
     assert ledger(feed, orders(1)).trades["funding"] == approx([-0.02])
     feed.funding, feed.funding_spans = to_funding(funding_at((8 * HOUR, -0.01))), [Span(START_MS, START_MS + 9 * HOUR)]
@@ -376,3 +373,25 @@ def test_funding_that_would_go_unpaid_is_refused(db):
         play({}, candles(100, 100), funding=rates.assign(symbol="OTHER"))
     with pytest.raises(InputError, match="goes with bars="):
         BacktestEngine(db).run("sma_cross", "X", funding=rates)
+
+
+@pytest.mark.parametrize(("first", "second"), ["AB", "BA"])
+def test_a_rotation_at_one_open_does_not_depend_on_the_order_of_symbols(first, second):
+    leaving = Scripted({0: lambda self: self.buy(1), 1: lambda self: self.close_position()})
+    strategies = [{"strategy": leaving, "symbol": first}, {"strategy": Scripted(orders(0, 1)), "symbol": second}]
+    bars = dict.fromkeys("AB", candles(100, 100, "101/103/99/102"))
+    trades = portfolio(sorted(strategies, key=lambda entry: entry["symbol"]), bars, open_positions_limiter=1).trades
+    assert rows_of(trades, "symbol", "entry_price", "exit_price") == [(first, 100, 101), (second, 101, 102)]
+
+
+def test_a_quanto_contract_is_refused_unless_it_is_to_be_taken_for_linear(db, tmp_path):
+    rows = [
+        f"2021-07-22D00:0{minute}:01.000000000,ETHUSD,Buy,10,{price},PlusTick,{minute},1,{coin},1"
+        for minute, (price, coin) in enumerate([(2000, 0.321), (2010, 0.326), (2030, 0.319)])
+    ]
+    header = "timestamp,symbol,side,size,price,tickDirection,trdMatchID,grossValue,homeNotional,foreignNotional"
+    (tmp_path / "20210722.csv").write_text("\n".join([header, *rows, ""]))
+    Warehouse(db).import_files(tmp_path / "20210722.csv", exchange="bitmex")
+    with pytest.raises(InputError, match="quanto"):
+        BacktestEngine(db).run(Scripted(orders(1)), "ETHUSD")
+    assert BacktestEngine(db, market="linear", **NO_COSTS).run(Scripted(orders(1)), "ETHUSD").metrics["net_pnl"] == 20

@@ -196,7 +196,8 @@ class BookSimulation(Simulation):
                 self._tell_news()
 
     def _tell_acceptance(self, order_id: int) -> None:
-        order, manager = self.link.placed[order_id]
+        order = self.link.placed[order_id]
+        manager = order.manager
         if order.status != "rejected" and manager.leg in self._on_accept:
             self.link.news.append((self._on_accept[manager.leg], order))
 

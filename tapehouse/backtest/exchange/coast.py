@@ -12,7 +12,7 @@ from tapehouse.backtest.exchange.state import Exchange, Market, request_rows
 from tapehouse.backtest.exchange.timed_exits import minutes_before_exit, raise_peaks
 from tapehouse.backtest.exchange.valuation import record_minutes
 from tapehouse.core.jit import subroutine
-from tapehouse.core.structs import floats, ints
+from tapehouse.core.structs import floats, ints, prefetch
 from tapehouse.core.times import MINUTE_MS
 
 # While every price stays within a share s of where it is, equity, its peak and the maintenance margin each move by
@@ -20,6 +20,7 @@ from tapehouse.core.times import MINUTE_MS
 _HEADROOM_SHARE = 1 / 6
 _WIDEST_BAND = 0.25
 _SCAN_MINUTES = 16
+_FLOAT_BYTES, _CACHE_LINE_BYTES = 8, 64
 # Timed exits cost more to look for, and another market may cut the run short.
 _TIMED_LOOK_MINUTES = 120
 
@@ -93,13 +94,27 @@ def _count_between(low: np.ndarray, high: np.ndarray, count: int, below: float, 
 
 
 @subroutine
+def fetch_ahead(x: Exchange, market: Market, time_ms: int, minutes: int) -> None:
+    """Have the bar of `time_ms`, and the prices of the `minutes` after it, in the cache by the time they are needed."""
+    series, offset = market.series, (market.row + (time_ms - x.minute_ms) // MINUTE_MS - 1) * _FLOAT_BYTES
+    for column in (series.open, series.volume):
+        prefetch(column.address + offset)
+        prefetch(column.address + offset + _FLOAT_BYTES)
+    for later in range(offset, offset + minutes * _FLOAT_BYTES, _CACHE_LINE_BYTES):
+        for column in (series.high, series.low, series.close):
+            prefetch(column.address + later)
+
+
+@subroutine
 def coast(x: Exchange, count: int) -> None:
     """Pass `count` quiet minutes, or as many as the equity rows have room for.
 
     Reading memory is most of its cost, so a market without a position is not read until the last of them.
     """
     for index in range(x.market_count):
-        x.markets[index].minute.has_bar = has_bar(x, x.markets[index])
+        market = x.markets[index]
+        market.minute.has_bar = has_bar(x, market)
+        fetch_ahead(x, market, x.minute_ms + count * MINUTE_MS, 1)
     while count and x.row_count < x.rows.length - 1:
         block = min(count, (x.row.time_ms - x.minute_ms) // MINUTE_MS)
         for minute in range(block if x.position_pool.open else 1):

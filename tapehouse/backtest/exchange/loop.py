@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tapehouse.backtest.exchange.coast import coast, quiet_minutes
+from tapehouse.backtest.exchange.coast import coast, fetch_ahead, quiet_minutes
 from tapehouse.backtest.exchange.limits import end_run
 from tapehouse.backtest.exchange.minutes import close_minute, open_minute, settle
 from tapehouse.backtest.exchange.positions import value_account
@@ -24,6 +24,7 @@ from tapehouse.core.structs import copy
 from tapehouse.core.times import MINUTE_MS
 
 _LOOK_MINUTES = 1024
+_FETCH_MINUTES = 48
 
 
 @kernel
@@ -62,6 +63,9 @@ def handle_due_request(x: Exchange) -> bool:
     if is_signal and request_rows(x.signals)[x.next_signal].time_ms <= x.now_ms:
         request = request_rows(x.signals)[x.next_signal]
         x.next_signal += 1
+        if x.next_signal < x.signals.length:
+            following = request_rows(x.signals)[x.next_signal]
+            fetch_ahead(x, x.markets[x.legs[following.leg].market], following.time_ms, _FETCH_MINUTES)
     elif x.queued and (x.queue_ms <= x.now_ms or x.has_ended):
         is_signal = False
     else:

@@ -54,7 +54,11 @@ def _next_to_fill(x: Exchange, market: Market, heading: int) -> Order:
         order = x.orders[slot]
         if order.is_open and order.has_arrived:
             trigger(x, market, order)
-            if order.kind == Kind.MARKET and _liquidity(x, market, order) > 0 and not _awaits_margin(x, order):
+            if (
+                order.kind == Kind.MARKET
+                and _liquidity(x, market, order) > 0
+                and not _awaits_reductions(x, market, order)
+            ):
                 return order
             if order.kind == Kind.LIMIT and order.is_open:
                 margin = order.side * (order.limit_price - market.price)
@@ -99,13 +103,16 @@ def _liquidity(x: Exchange, market: Market, order: Order) -> float:
 
 
 @subroutine
-def _awaits_margin(x: Exchange, order: Order) -> bool:
-    """Within a minute, a rebalance sells before it buys."""
-    if order.is_rebalance and not order.reduce_only:
-        for index in range(x.market_count):
-            market = x.markets[index]
-            if market.has_pending_reduction and market.minute.has_trades:
-                return True
+def _awaits_reductions(x: Exchange, market: Market, order: Order) -> bool:
+    """A rebalance sells before it buys. So do any orders at the open of bars, which have no order among themselves."""
+    if order.reduce_only or not (order.is_rebalance or (market.minute.cursor == 0 and not market.minute.is_on_tape)):
+        return False
+    for index in range(x.market_count):
+        other = x.markets[index]
+        is_at_open = other.minute.is_walking and not other.minute.is_on_tape and other.minute.cursor == 0
+        is_ahead = other.minute.has_trades if order.is_rebalance else is_at_open and index > x.last_mover
+        if other.has_pending_reduction and is_ahead:
+            return True
     return False
 
 

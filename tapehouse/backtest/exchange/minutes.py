@@ -22,7 +22,11 @@ from tapehouse.core.times import MINUTE_MS
 
 @subroutine
 def has_bar(x: Exchange, market: Market) -> bool:
-    return market.row < market.series.time_ms.length and bool(ints(market.series.time_ms)[market.row] == x.minute_ms)
+    time_ms = ints(market.series.time_ms)
+    if market.row >= len(time_ms):
+        return False
+    is_gapless = time_ms[-1] - time_ms[0] == (len(time_ms) - 1) * MINUTE_MS  # then the row need not be read
+    return bool((time_ms[0] + market.row * MINUTE_MS if is_gapless else time_ms[market.row]) == x.minute_ms)
 
 
 @subroutine

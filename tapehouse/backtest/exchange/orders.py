@@ -141,7 +141,7 @@ def refresh_orders(x: Exchange, market: Market) -> None:
             continue
 
         wake_ms = min(wake_ms, order.cancels_ms, order.changes_ms)
-        market.has_pending_reduction |= order.is_rebalance and order.reduce_only
+        market.has_pending_reduction |= order.reduce_only and order.kind == Kind.MARKET
         if not order.has_arrived:
             wake_ms = min(wake_ms, order.arrives_ms)
         elif order.kind == Kind.MARKET or order.is_taking:

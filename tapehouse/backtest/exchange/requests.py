@@ -127,7 +127,7 @@ def _place(x: Exchange, market: Market, request: Request) -> int:
     order.size, order.closes_first, order.is_elastic = size, closes_first, size == UNSIZED
     order.limit_price, order.stop_price = limit_price, stop_price
     order.trail_pct, order.trail_distance = request.trail_pct, request.trail_distance
-    order.zone_low, order.zone_high = request.zone_low, request.zone_high
+    order.zone_low, order.zone_high = min(request.zone_low, request.zone_high), max(request.zone_low, request.zone_high)
     order.post_only, order.reduce_only = request.post_only, reduce_only
     if request.trail_pct or request.trail_distance:
         order.kind, order.reason = Kind.STOP, ExitReason.TRAILING_STOP

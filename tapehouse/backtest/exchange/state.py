@@ -117,11 +117,11 @@ class Request(Struct):
     """What a strategy asks for: a row of a signal table, or one call from Python."""
 
     action: int
-    time_ms: int
     leg: int
     order_id: int
     """Of the order to change, or for the order to place. Only an order that is given its id has a Ticket."""
     side: int
+    time_ms: int
     tag: int
     reason: int
     quantity: float

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tapehouse.core.instrument import Instrument, MarginTier, Market
+from tapehouse.core.instrument import QUANTO, Instrument, MarginTier, Market
 from tapehouse.warehouse.columns import Columns, take
 from tapehouse.warehouse.datasets import Parcel
 from tapehouse.warehouse.exchanges.base import DAYS, Archive, Exchange, Files, Host
@@ -33,8 +32,6 @@ _FIELDS = {
     "price": Field("price", "NUMBER"),
     "coin": Field("homenotional", "NUMBER"),
 }
-
-log = logging.getLogger(__name__)
 
 
 class Bitmex(Exchange):
@@ -66,7 +63,7 @@ class Bitmex(Exchange):
             listed["symbol"], tick_size=float(listed["tickSize"]), margin_tiers=(MarginTier(0, rate),) if rate else ()
         )
         if listed["isQuanto"]:  # its worth in coin moves with the price of bitcoin
-            return instrument
+            return replace(instrument, settlement=QUANTO)
         if listed["isInverse"]:
             size = abs(listed["multiplier"] / listed["underlyingToSettleMultiplier"])
             instrument, lot = replace(instrument, market="inverse", settlement=listed["underlying"]), listed["lotSize"]
@@ -102,7 +99,7 @@ class Bitmex(Exchange):
         elif np.allclose(coin_each, size := float(f"{coin_each[0]:.1g}"), rtol=1e-6, atol=0):
             instrument = replace(instrument, contract_size=size)
         else:
-            log.info(f"{instrument} is a quanto contract. Its trades land in coin, and a run treats it as linear.")
+            instrument = replace(instrument, settlement=QUANTO)
             return Parcel(instrument, "trades", source, lambda: batches_of(rows | {"size": coin}), span)
         return Parcel(instrument, "trades", source, lambda: batches_of(rows), span, in_contracts=True)
 
