@@ -18,7 +18,7 @@ def main() -> None:
             ("sma_cross.sql", "1m", INSTRUMENTS // 2, "2022-12-31"),
             ("sma_cross.sql", "1m", INSTRUMENTS, "2022-12-31"),
             ("sma_cross.sql", "1m", INSTRUMENTS, "2023-12-31"),
-            ("sma_cross", "1m", INSTRUMENTS, "2023-12-31"),
+            ("sma_cross", "15m", INSTRUMENTS, "2023-12-31"),
             ("momentum", "1h", INSTRUMENTS, "2023-12-31"),
         ]
         for strategy, timeframe, count, end in cases:

@@ -53,6 +53,12 @@ def to_requests(signals: Signals, decision_ms: Ints, leg: int, link: Link) -> Re
     return requests
 
 
+def in_order_of_time(tables: list[Records]) -> Records:
+    # As plain bytes, since NumPy copies records field by field.
+    rows = np.concatenate([table.view(f"V{REQUEST.itemsize}") for table in tables])
+    return rows[np.argsort(rows.view(REQUEST)["time_ms"], kind="stable")].view(REQUEST)
+
+
 def place_signal(request: Any, manager: MockOrderManager, link: Link) -> None:
     """Send a row of the table as a Python strategy would."""
     terms: dict[str, Any] = {name: float(_field(request, name)) for name in ORDER_COLUMNS if _field(request, name)}

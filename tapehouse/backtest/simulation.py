@@ -18,7 +18,7 @@ from tapehouse.backtest.order_manager import Link, MockOrderManager
 from tapehouse.backtest.plan import Entry, Plan
 from tapehouse.backtest.programs import blaming_strategy
 from tapehouse.backtest.schedule import Call, Calls, merged
-from tapehouse.backtest.signal_table import place_signal, to_requests
+from tapehouse.backtest.signal_table import in_order_of_time, place_signal, to_requests
 from tapehouse.core.book import NS_PER_MS
 from tapehouse.core.errors import DataError, InputError, StrategyError
 from tapehouse.core.instrument import Instrument
@@ -202,8 +202,7 @@ class Simulation:
             tables = [self._send_from_python(*table) for table in tables]
         requests = [requests for _, requests in tables if len(requests)]
         if len(requests) > 1:
-            together = np.concatenate(requests, dtype=requests[0].dtype)
-            requests = [together[np.argsort(together["time_ms"], kind="stable")]]
+            requests = [in_order_of_time(requests)]
         if requests:
             self.exchange.set_signals(requests[0])
 

@@ -94,7 +94,9 @@ class Bars:
         time_ms, open, high, low, close, volume = (values[rows] for values in self._prices)
 
         def flow() -> Flow:
-            return Flow(*(values[rows] for values in self.read_flow()))
+            # Small parts come in numbers, and each would read the whole again.
+            whole = self.flow if 2 * len(time_ms) < len(self) else self.read_flow()
+            return Flow(*(values[rows] for values in whole))
 
         return Bars(time_ms, open, high, low, close, volume, flow)
 

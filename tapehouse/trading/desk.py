@@ -49,9 +49,14 @@ class Seat:
             self.cursors.append(cursor)
         return self._by_timeframe[timeframe_ms]
 
+    @cached_property
+    def orderflow(self) -> Orderflow:
+        return Orderflow(self.history.features(MINUTE_MS), self.cursor(MINUTE_MS))
+
     def extend(self, history: History) -> None:
         """Take the same history with later minutes added, as a live feed brings them."""
         self.history = history
+        vars(self).pop("orderflow", None)
         for timeframe_ms, cursor in self._by_timeframe.items():
             cursor.columns = Columns(history.bars(timeframe_ms))
         for indicator, compute, cursor in self.indicators:
@@ -104,12 +109,11 @@ class Desk:
 
     @property
     def orderflow(self) -> Orderflow:
-        return Orderflow(self._seat.history.features(MINUTE_MS), self._seat.cursor(MINUTE_MS))
+        return self._seat.orderflow
 
     @property
     def regime(self) -> Regime:
-        count = self._seat.cursor(MINUTE_MS).count
-        return Regime(self._seat.history.features(MINUTE_MS)["regime"][count - 1]) if count else Regime.UNKNOWN
+        return self._seat.orderflow.regime
 
     def bars_of(self, timeframe: str) -> ClosedBars:
         return ClosedBars(self._seat.cursor(parse_timeframe(timeframe)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from tapehouse.core.errors import did_you_mean
 from tapehouse.core.market import Bars, Floats, Ints
 from tapehouse.core.times import format_time, to_datetime
 from tapehouse.trading.history import Features
-from tapehouse.trading.orderflow_settings import BOOLEAN_FEATURES, FEATURE_NAMES
+from tapehouse.trading.orderflow_settings import BOOLEAN_FEATURES, FEATURE_NAMES, Regime
 
 
 class Clock:
@@ -153,22 +154,40 @@ class Indicator:
     def __getitem__(self, index: Any) -> Any:
         if index.__class__ is int and index < 0:
             row = self._cursor.count + index
-            return self._items[row] if row >= 0 else float("nan")
+            return self._items[row] if row >= 0 else math.nan
         return self._values.T[: self._cursor.count][index]
 
 
 class Orderflow:
     """The order-flow features by name, as at the last closed minute. One whose data is not held is NaN."""
 
-    __slots__ = ("_features", "_minutes")
+    __slots__ = ("_minutes", "_values")
 
     def __init__(self, features: Features, minutes: Cursor) -> None:
-        self._features, self._minutes = features, minutes
+        self._values: dict[str, Any] = {name: values.data for name, values in features.items()}
+        self._minutes = minutes
+
+    @property
+    def regime(self) -> Regime:
+        count = self._minutes.count
+        return _REGIMES[self._values["regime"][count - 1]] if count else Regime.UNKNOWN
 
     def __getattr__(self, name: str) -> Any:
-        if name not in FEATURE_NAMES:
-            raise AttributeError(f"there is no feature {name!r}. {did_you_mean(name, FEATURE_NAMES)}")
-        count = self._minutes.count
-        value = float(self._features[name][count - 1]) if count else float("nan")
-        # NaN is truthy, so an unknown flag is None.
-        return value if name not in BOOLEAN_FEATURES else None if value != value else bool(value)
+        raise AttributeError(f"there is no feature {name!r}. {did_you_mean(name, FEATURE_NAMES)}")
+
+
+def _feature(name: str) -> property:
+    def number(flow: Orderflow) -> Any:
+        count = flow._minutes.count
+        return flow._values[name][count - 1] if count else math.nan
+
+    def flag(flow: Orderflow) -> bool | None:
+        value = number(flow)
+        return bool(value) if value == value else None  # NaN would be truthy
+
+    return property(flag if name in BOOLEAN_FEATURES else number)
+
+
+_REGIMES = {regime.value: regime for regime in Regime}
+for _name in FEATURE_NAMES:
+    setattr(Orderflow, _name, _feature(_name))

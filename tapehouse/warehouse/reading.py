@@ -25,7 +25,7 @@ _FLOW_COLUMNS = ", ".join(f"coalesce({name}::DOUBLE, 'NaN'::DOUBLE) AS {name}" f
 def find_instruments(
     warehouse: Warehouse, symbols: str | Iterable[str], exchange: str | None = None
 ) -> list[Instrument]:
-    """The instruments that symbols or patterns such as `*USDT` name, in any letter case.
+    """The instruments that symbols, lists such as `A,B` or patterns such as `*USDT` name, in any letter case.
 
     Patterns match what is held. A plain symbol of an exchange that can be fetched need not be held.
     """
@@ -36,7 +36,7 @@ def find_instruments(
         if exchange not in exchanges:
             raise InputError(f"Unknown exchange {exchange!r}. {did_you_mean(exchange, exchanges)}")
         held = [instrument for instrument in held if instrument.exchange == exchange]
-    names = [symbols] if isinstance(symbols, str) else symbols
+    names = [name for text in ([symbols] if isinstance(symbols, str) else symbols) for name in text.split(",")]
     return list(dict.fromkeys(match for name in names for match in _matches(warehouse, held, name.strip(), exchange)))
 
 

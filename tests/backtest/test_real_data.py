@@ -109,7 +109,7 @@ def test_an_outage_is_listed_and_a_stop_fills_at_the_reopening(real_data, rough)
 @pytest.mark.parametrize("day", ["2017-12-04", "2023-03-24"])
 def test_nothing_fills_during_a_halt(real_data, rough, day):
     bars = raw_klines(real_data, day)
-    flipping = "SELECT time, if(row_number() OVER (ORDER BY time) % 2 = 0, 'long', 'short') AS side, 0.01 AS quantity FROM bars"
+    flipping = "SELECT time, if(minute(time) % 2 = 0, 'long', 'short') AS side, 0.01 AS quantity FROM bars"
     fills = BacktestEngine(rough, offline=True, market="linear").run(flipping, "BTCUSDT", day, day).fills
     assert len(fills) > 1000
     assert set(fills.timestamp_ms // 60_000) <= set(bars.time[bars.volume > 0] // 60_000)

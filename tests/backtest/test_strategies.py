@@ -7,7 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from tapehouse import BacktestEngine, Regime, Signals, Strategy
+from tapehouse import BacktestEngine, Bars, Regime, Signals, Strategy
+from tapehouse.backtest.frames import to_bars
 from tapehouse.core.errors import InputError, LookAheadError, StrategyError
 from tapehouse.trading.indicators import crossings, sma
 from tests.backtest.markets import MINUTE, NO_COSTS, START_MS, Scripted, candles, play, rows_of
@@ -318,3 +319,15 @@ def test_a_frames_bad_time_is_named(time, message):
 def test_a_frame_in_the_place_of_the_symbol_is_explained():
     with pytest.raises(InputError, match="Give a frame as bars="):
         BacktestEngine().run("sma_cross", candles(1))
+
+
+def test_columns_that_are_read_late_are_read_once_for_all_small_parts():
+    reads, whole = [], to_bars(walk())
+
+    def flow():
+        reads.append(1)
+        return whole.flow
+
+    bars = Bars(whole.time_ms, whole.open, whole.high, whole.low, whole.close, whole.volume, flow)
+    assert [bars[start : start + 100].buy_volume.sum() for start in range(0, 3000, 100)] == [600] * 30
+    assert len(reads) == 1
