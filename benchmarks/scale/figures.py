@@ -33,7 +33,7 @@ def run_python(*arguments: object) -> Usage:
     """Wall time and peak resident memory of `python ARGUMENTS…` as a whole process."""
     command = [sys.executable, *map(str, arguments)]
     start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""})
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - start
     process.returncode = os.waitstatus_to_exitcode(status)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -223,11 +224,13 @@ class MarketData:
             if instrument in fetched
         }
         is_large = sum(span.end_ms - span.start_ms for span in spans.values()) > _EAGER_MINUTES * MINUTE_MS
-        with warehouse.connect():
-            self._found.clear()
+        self._found.clear()
+        # DuckDB keeps what it has read until the file is closed, which would double a large load's memory.
+        with nullcontext() if is_large else warehouse.connect():
             for instrument, span in spans.items():
-                [current] = self.instruments([instrument.symbol], instrument.exchange)
-                feed = self.feeds[current] = _read_feed(warehouse, current, span, is_large)
+                with warehouse.connect():
+                    [current] = self.instruments([instrument.symbol], instrument.exchange)
+                    feed = self.feeds[current] = _read_feed(warehouse, current, span, is_large)
                 feed.unpublished_days = unpublished.get(instrument, ())
 
 
