@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import workloads as w
 
 import tapehouse
@@ -50,8 +51,16 @@ class Requote(Strategy):
         self.sell(w.SIZE, limit_price=ask)
 
 
+def load_bars(count):
+    """The harness's own loader imports pandas, which the peers need and a run on arrays does not."""
+    table = pyarrow.parquet.ParquetFile(w.BARS_FILE).read().slice(0, count)
+    return {
+        name: np.concatenate([np.from_dlpack(chunk) for chunk in table[name].chunks]) for name in table.column_names
+    }
+
+
 def _cross(strategy, count):
-    bars = w.load_bars(count)
+    bars = load_bars(count)
 
     def job():
         trades = tapehouse.BacktestEngine(**ACCOUNT).run(strategy, bars=bars).record.ledger.trades
@@ -86,7 +95,7 @@ def callback(count):
 
 
 def sweep(count):
-    bars = w.load_bars(count)
+    bars = load_bars(count)
 
     def job():
         engine = tapehouse.BacktestEngine(bars=bars, **ACCOUNT)
@@ -97,7 +106,7 @@ def sweep(count):
 
 
 def requote(count):
-    return _quote(Requote, bars=w.load_bars(count))
+    return _quote(Requote, bars=load_bars(count))
 
 
 def ticks(count):

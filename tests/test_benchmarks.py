@@ -5,6 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 from tests.conftest import REFERENCE
@@ -13,7 +14,7 @@ HARNESS = REFERENCE / "peers"
 
 
 @pytest.fixture(scope="module")
-def jobs():
+def jobs(tmp_path_factory):
     if not HARNESS.is_dir():
         pytest.skip("the peers' harness is absent; set TAPEHOUSE_REFERENCE to the folder that holds peers/")
     with pytest.MonkeyPatch.context() as patch:
@@ -21,8 +22,8 @@ def jobs():
         patch.syspath_prepend(HARNESS)
         patch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
         workloads = import_module("workloads")
-        bars = workloads.make_bars()
-        patch.setattr(workloads, "load_bars", lambda count: bars.slice(0, count))
+        patch.setattr(workloads, "BARS_FILE", tmp_path_factory.mktemp("peers") / "bars.parquet")
+        pyarrow.parquet.write_table(workloads.make_bars(), workloads.BARS_FILE)
         patch.setattr(workloads, "load_trades", lambda count: workloads.make_trades())
         yield import_module("jobs")
 

@@ -17,7 +17,7 @@ from tapehouse.core.market import Bars
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
-_MAX_BYTES = 384 * 2**20
+_MAX_BYTES = 256 * 2**20  # loky restarts a worker that has grown by 300 MB
 _BYTES_AN_ENTRY = 1000
 
 
