@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import sys
@@ -62,6 +63,8 @@ _INTERRUPTED = 130
 
 
 class _LazyGroup(click.Group):
+    _is_the_process = False
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_TARGETS)
 
@@ -72,6 +75,9 @@ class _LazyGroup(click.Group):
             ctx.fail(f"There is no command {cmd_name!r}. {did_you_mean(cmd_name, _TARGETS)}")
         module, attribute = _TARGETS[cmd_name].split(":")
         command: click.Command = getattr(import_module(f"tapehouse.{module}"), attribute)
+        if self._is_the_process:
+            gc.freeze()
+            gc.enable()
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -97,6 +103,9 @@ class _LazyGroup(click.Group):
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """The command as a whole process."""
+        # Modules never become garbage, yet looking through them, as they load and at exit, takes a fifth of a run.
+        self._is_the_process = True
+        gc.disable()
         try:
             return super().__call__(*arguments, **options)
         except SystemExit as ending:

@@ -16,6 +16,7 @@ from tapehouse.backtest import frames
 from tapehouse.core.errors import DataError, InputError, did_you_mean
 from tapehouse.core.instrument import CUSTOM_EXCHANGE, Instrument
 from tapehouse.core.market import Bars, Readings, TapeSource
+from tapehouse.core.memory import keep_freed_memory
 from tapehouse.core.times import MINUTE_MS
 from tapehouse.trading.context import Context, read_context, with_margins
 from tapehouse.trading.history import History
@@ -107,6 +108,7 @@ class MarketData:
     ) -> None:
         self.warehouse, self._offline, self._base_url = warehouse, offline, base_url
         self._allows_missing_days = allows_missing_days
+        keep_freed_memory()
         self.feeds = {feed.instrument: feed for feed in feeds}
         self._is_given = bool(feeds)
         self._found: dict[tuple[tuple[str, ...], str | None], list[Instrument]] = {}

@@ -27,10 +27,6 @@ _MOST_EQUITY_ROWS = 50_000
 _EQUITY_INTERVALS_MS = (MINUTE_MS, 5 * MINUTE_MS)
 _NEEDS_TAPE, _BUFFER_FULL = Stop.NEEDS_TAPE.value, Stop.BUFFER_FULL.value
 
-# glibc keeps freed memory for reuse only up to the size of the largest block that it has seen freed. Without this
-# one, every run maps its arrays afresh, and spends a third of its time in page faults.
-np.empty(30 * 2**20, np.uint8)
-
 
 class LegTerms(NamedTuple):
     market: int
