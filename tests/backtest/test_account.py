@@ -395,3 +395,29 @@ def test_a_quanto_contract_is_refused_unless_it_is_to_be_taken_for_linear(db, tm
     with pytest.raises(InputError, match="quanto"):
         BacktestEngine(db).run(Scripted(orders(1)), "ETHUSD")
     assert BacktestEngine(db, market="linear", **NO_COSTS).run(Scripted(orders(1)), "ETHUSD").metrics["net_pnl"] == 20
+
+
+@pytest.mark.parametrize(("quantity", "is_filled"), [(99, True), (99.5, False)])
+def test_the_fee_counts_against_the_margin(quantity, is_filled):
+    result = play(orders(quantity), candles(100, 100), market="spot", taker_fee=0.01)
+    assert (len(result.fills) > 0) == is_filled
+
+
+def test_the_close_at_the_end_pays_slippage():
+    assert play(orders(1), candles(100, 100, 200), slippage=0.01).trades.exit_price[0] == approx(198)
+
+
+def test_a_jump_past_bankruptcy_loses_the_wallet_and_no_more():
+    result = play(orders(2), candles(100, 100, 50), balance=30, taker_fee=0.001)
+    assert result.metrics["final_equity"] == approx(0, abs=1e-9)
+
+
+def test_a_shorts_maintenance_margin_is_judged_at_the_high():
+    # At 114.6 equity is 0.8: under the margin there, 1.146, but over the margin at the low, 0.6.
+    result = play(orders(-2), candles(100, 100, 60, "60/114.6/60/61"), balance=30)
+    assert result.trades.exit_reason.tolist() == ["liquidation"]
+
+
+def test_the_default_funding_rate_is_the_same_a_day_at_any_interval():
+    feed = Feed(Instrument("binance-um", "X", is_perpetual=True), ALL_TIME, to_bars(candles(*[100] * 1441)))
+    assert ledger(feed, orders(1), funding_interval_hours=1).trades["funding"] == approx([-0.03])

@@ -191,3 +191,13 @@ def test_excursions_cover_only_the_time_that_the_trade_was_open():
     bars = candles("100/150/50/100", "100/104/99/103", "103/103/97/98", "98/130/90/95")
     trades = play({0: lambda self: self.buy(1, take_profit=110)}, bars).trades
     assert rows_of(trades, "mfe_pct", "mae_pct", "exit_reason") == [(10, -3, "tp")]
+
+
+def test_a_bar_that_closes_at_its_open_meets_its_low_first():
+    result = signal("python", {0: ("long", {"quantity": 1, **BRACKET})}, candles(100, "100/106/94/100"))
+    assert result.trades.exit_reason.tolist() == ["sl"]
+
+
+@pytest.mark.parametrize(("latency_ms", "price"), [(500, 101), (60_000, 102)])
+def test_on_bars_latency_counts_in_whole_minutes(latency_ms, price):
+    assert play({0: lambda self: self.buy(1)}, candles(100, 101, 102), latency_ms=latency_ms).fills.price[0] == price

@@ -331,3 +331,13 @@ def test_columns_that_are_read_late_are_read_once_for_all_small_parts():
     bars = Bars(whole.time_ms, whole.open, whole.high, whole.low, whole.close, whole.volume, flow)
     assert [bars[start : start + 100].buy_volume.sum() for start in range(0, 3000, 100)] == [600] * 30
     assert len(reads) == 1
+
+
+def test_look_ahead_in_the_side_alone_is_refused():
+    class Oracle(Strategy):
+        def signals(self, bars):
+            will_rise = np.append(np.diff(bars.close) > 0, False)
+            return Signals.where(long=will_rise, short=~will_rise)
+
+    with pytest.raises(LookAheadError, match="is long with all of history, but short"):
+        BacktestEngine().run(Oracle, bars=walk())

@@ -290,3 +290,18 @@ def test_hourly_candles_do_not_pass_for_the_minutes_of_a_tape():
     hours = candles(*[100] * 12).assign(timestamp_ms=START_MS + 60 * MINUTE * np.arange(12))
     with pytest.raises(InputError, match="must be of one minute"):
         play({}, hours, tape((0, 100, 1)))
+
+
+def test_percent_exits_count_from_the_average_of_partial_fills():
+    trades = tape((0, 100, 1), (60, 100, 1), (61, 104, 1), (70, 112.3, 9), (80, 113, 9))
+    result = play({0: lambda self: self.buy(2, target_pct=10)}, trades=trades, market_fill="flow")
+    assert rows_of(result.trades, "entry_price", "exit_price") == [(102, 112.2)]
+
+
+def test_latency_delays_a_change():
+    steps = {
+        0: lambda self: self.buy(1, limit_price=98),
+        1: lambda self: self.orders.modify(*self.results, limit_price=90),
+    }
+    trades = tape((0, 100, 1), (61, 100, 1), (120.1, 97, 1), (121, 99, 1))
+    assert play(steps, trades=trades, latency_ms=250).trades.entry_price.tolist() == [98]
