@@ -107,7 +107,6 @@ def open_starting_position(x: Exchange, market: Market, venue: Venue) -> None:
     """It was there before the run, so it has no fill and pays no fee."""
     note_excursions(x, market)
     order = new_order(x, market, venue.opening_leg, 1 if venue.opening_size > 0 else -1, 0)
-    order.tag = x.blank_request.tag
     position = x.positions[open_position(x, market, order, market.price)]
     increase(x, market, position, abs(venue.opening_size), unit_value(market, market.price))
     end_order(x, order, Outcome.FILLED)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tapehouse.backtest.exchange.contracts import to_step
+from tapehouse.backtest.exchange.pools import take_slot
 from tapehouse.backtest.exchange.state import NEVER, Exchange, Kind, Market, Order, Outcome, ticket_rows
 from tapehouse.core.jit import subroutine
 from tapehouse.core.structs import copy
@@ -13,14 +14,7 @@ from tapehouse.core.structs import copy
 @subroutine
 def new_order(x: Exchange, market: Market, leg: int, side: int, ticket_id: int) -> Order:
     """A market order of no size, last in the market's list. Without a ticket it is given the next id."""
-    pool = x.order_pool
-    slot = pool.first_free
-    if slot:
-        pool.first_free = x.orders[slot].next
-    else:
-        pool.used += 1
-        slot = pool.used
-    pool.open += 1
+    slot = take_slot(x.order_pool, x.orders[x.order_pool.first_free].next)
     copy(x.orders[slot], x.orders[0])
     last = market.first_order
     while x.orders[last].next:

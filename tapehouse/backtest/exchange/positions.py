@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tapehouse.backtest.exchange.contracts import add_sizes, notional, to_quantity, unit_value, unrealised
+from tapehouse.backtest.exchange.pools import take_slot
 from tapehouse.backtest.exchange.state import Exchange, Market, Order, Position, trade_rows
 from tapehouse.core.jit import subroutine
 from tapehouse.core.structs import copy
@@ -70,14 +71,7 @@ def stretch(position: Position, price: float) -> None:
 @subroutine
 def open_position(x: Exchange, market: Market, order: Order, price: float) -> int:
     """The slot of a new position of no size, first in the market's list."""
-    pool = x.position_pool
-    slot = pool.first_free
-    if slot:
-        pool.first_free = x.positions[slot].next
-    else:
-        pool.used += 1
-        slot = pool.used
-    pool.open += 1
+    slot = take_slot(x.position_pool, x.positions[x.position_pool.first_free].next)
     copy(x.positions[slot], x.positions[0])
     position = x.positions[slot]
     position.next, market.first_position = market.first_position, slot
