@@ -70,9 +70,11 @@ class Plan:
 def make_plan(config: RunConfig, data: MarketData) -> Plan:
     """It loads what `data` does not hold yet. A strategy may be given as a Program, which is then not read again."""
     entries = list(load_entries(config, data))
+    start_ms, end_ms = parse_range(config.start, config.end)
     if replays_book := config.settings.replays_book(entry.program.python for entry in entries):
         data = data.with_books
-    start_ms, end_ms = parse_range(config.start, config.end)
+        if start_ms is None:  # bars from before the book are only a warm-up
+            start_ms = data.first_book_ms(one for entry in entries for one in entry.instruments)
     wanted: dict[Instrument, Span] = {}
     fetched: dict[Instrument, Span] = {}
     for entry in entries:

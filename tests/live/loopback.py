@@ -23,17 +23,19 @@ class LoopbackBinance:
 
     `drops` maps the index of a message to the number of messages that are lost as the connection drops there.
     On each connection the stream waits, after its first depth update, until the book has been asked for.
+    The answer is held back for `book_lag` more messages, and the stream then waits for `book_has_arrived`, if given.
     `sent` holds what reached the client, and `played` is set once it has taken it all.
     """
 
-    def __init__(self, messages, drops=None):
+    def __init__(self, messages, drops=None, book_lag=0):
         [snapshot] = (message for message in messages if "lastUpdateId" in message)
         self._messages = [message for message in messages if "stream" in message]
         self._drops = dict(drops or {})
         self._position = 0
         self._last_update_id = snapshot["lastUpdateId"]
         self._sides = {"b": dict(snapshot["bids"]), "a": dict(snapshot["asks"])}
-        self._book_was_asked = threading.Event()
+        self._book_lag, self.book_has_arrived = book_lag, None
+        self._book_was_asked, self._may_answer = threading.Event(), threading.Event()
         self.sent, self.paths = [], []
         self.played = threading.Event()
         self._server = serve(self._play, "127.0.0.1", 0, process_request=self._answer, compression=None)
@@ -59,6 +61,7 @@ class LoopbackBinance:
             return connection.respond(404, "")
         book = {"lastUpdateId": self._last_update_id, "bids": self.levels("b"), "asks": self.levels("a")}
         self._book_was_asked.set()
+        self._may_answer.wait(WAIT_SECONDS)
         return connection.respond(200, json.dumps(book))
 
     def _advance(self):
@@ -75,12 +78,17 @@ class LoopbackBinance:
 
     def _play(self, connection):
         self._book_was_asked.clear()
+        self._may_answer.clear()
+        asked_at = None
         with suppress(ConnectionClosed):
             while self._position < len(self._messages) and self._position not in self._drops:
                 self.sent.append(message := self._advance())
                 connection.send(json.dumps(message))
-                if message["data"].get("e") == "depthUpdate":
+                if asked_at is None and message["data"].get("e") == "depthUpdate":
                     self._book_was_asked.wait(WAIT_SECONDS)
+                    asked_at = self._position
+                if asked_at == self._position - self._book_lag:
+                    self._release_book(connection)
             connection.ping().wait(WAIT_SECONDS)  # the answer shows that all before it has been received
             if self._position in self._drops:
                 for _ in range(self._drops.pop(self._position)):
@@ -89,3 +97,9 @@ class LoopbackBinance:
             else:
                 self.played.set()
                 connection.recv()
+
+    def _release_book(self, connection):
+        connection.ping().wait(WAIT_SECONDS)
+        self._may_answer.set()
+        if self.book_has_arrived:
+            self.book_has_arrived.acquire(timeout=WAIT_SECONDS)

@@ -73,7 +73,13 @@ def streaming(monkeypatch):
                 return poll(self, timeout)
             return [self._take(symbol, subscription.stream)]
 
-        play_until = paper.PaperTrader._play_until
+        def fetch_and_tell(*given):
+            fetch_snapshot(*given)
+            server.book_has_arrived.release()
+
+        server.book_has_arrived = threading.Semaphore(0)
+        play_until, fetch_snapshot = paper.PaperTrader._play_until, feed.BinanceFeed._fetch_snapshot
+        monkeypatch.setattr(feed.BinanceFeed, "_fetch_snapshot", fetch_and_tell)
         monkeypatch.setattr(feed.BinanceFeed, "poll", paced)
         monkeypatch.setattr(paper, "_POLL_SECONDS", 0.005)
         monkeypatch.setattr(paper.PaperTrader, "_play_until", lambda *given: (polled.append(given), play_until(*given)))
@@ -112,6 +118,13 @@ def test_a_paper_run_equals_a_backtest_of_what_it_recorded(db, streaming, tmp_pa
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mixed.py").write_text(MIXED, encoding="utf-8")
     on_paper_and_again(db, streaming, LoopbackBinance(wandering(6), drops={70: 10}), strategy, **options)
+
+
+@pytest.mark.parametrize(("book_lag", "first_minute"), [(8, 0), (20, 1), (45, 2)])
+def test_both_start_in_the_minute_that_a_slow_first_book_arrives(db, streaming, book_lag, first_minute):
+    server = LoopbackBinance(wandering(6), drops={70: 10}, book_lag=book_lag)
+    live = on_paper_and_again(db, streaming, server, "market_maker")
+    assert live.record.ledger.equity["time_ms"][0] == NOON_MS + 60_000 * first_minute
 
 
 @pytest.mark.parametrize(("strategy", "params"), [(FOLLOWING, {}), ("market_maker", {"half_spread_bps": 1})])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
@@ -72,6 +72,9 @@ class BookData(MarketData):
             f"The run replays the order book, and none is held for {instrument}.\n"
             "Land one with `tapehouse import` or `tapehouse record`."
         )
+
+    def first_book_ms(self, instruments: Iterable[Instrument]) -> int:
+        return min(self.book_spans(instrument)[0].start_ms for instrument in instruments)
 
     def held_span(self, instrument: Instrument) -> Span | None:
         if self.warehouse is None:
