@@ -13,6 +13,7 @@ from tapehouse.warehouse.access import Connection, quote
 from tapehouse.warehouse.columns import Columns
 from tapehouse.warehouse.datasets import DATASETS, Landed, Parcel
 from tapehouse.warehouse.spans import Span, intersect, merge, subtract
+from tapehouse.warehouse.stale_features import drop_stale_features
 
 
 class Extent:
@@ -110,6 +111,8 @@ class Coverage:
     def add(self, extents: Sequence[Extent]) -> None:
         """Record parcels of one dataset that have been inserted, no two of which share a day."""
         dataset = extents[0].parcel.dataset
+        changed = [span for extent in extents for span in extent.covered()]
+        drop_stale_features(self._connection, self._instrument_id, dataset, changed)
         days = {day_ms for extent in extents for day_ms in extent.days()}
         before = [entry for entry in self._entries[dataset] if _day(entry.span) in days]
         entries = [entry for extent in extents for entry in _joined(extent, before)]
@@ -120,6 +123,8 @@ class Coverage:
 
     def remove(self, dataset: str, span: Span) -> None:
         before = [entry for entry in self._entries[dataset] if entry.span.overlaps(span)]
+        changed = [entry.span.clipped(span) for entry in before]
+        drop_stale_features(self._connection, self._instrument_id, dataset, changed)
         left = [entry._replace(span=part) for entry in before for part in subtract(entry.span, [span])]
         self._replace(dataset, before, left, None)
 

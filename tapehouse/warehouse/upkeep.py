@@ -84,10 +84,6 @@ def delete_data(warehouse: Warehouse, plan: Iterable[Deletion]) -> list[int]:
     for series, span in plan:
         instrument = series.instrument
         with warehouse.connect(write=True) as connection:
-            connection.execute(
-                f"DELETE FROM features WHERE {catalog.is_instrument(instrument)}"
-                f" AND {span.clipped(series.extent).widened(MINUTE_MS).sql('bucket_ts')}"
-            )
             is_book = series.dataset == BOOK_DATASET
             counts.append(
                 erase_book(warehouse, instrument, span)

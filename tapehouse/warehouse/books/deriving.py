@@ -21,6 +21,7 @@ from tapehouse.warehouse.books.layout import (
 from tapehouse.warehouse.books.rebuilding import RebuiltBook, blank_minutes
 from tapehouse.warehouse.books.rows import batch_spans, fetch_events, insert_events, snapshot_before, snapshot_message
 from tapehouse.warehouse.spans import Span, merge
+from tapehouse.warehouse.stale_features import drop_stale_features
 
 
 def derive(connection: Connection, instrument_id: int, span: Span, source: str | None) -> None:
@@ -45,6 +46,7 @@ def derive(connection: Connection, instrument_id: int, span: Span, source: str |
         """
     )
     connection.unregister("book_minutes")
+    drop_stale_features(connection, instrument_id, BOOK_DATASET, [span])
     _cover(connection, instrument_id, span.widened(DAY_MS), source)
 
 

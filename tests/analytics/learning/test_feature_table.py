@@ -8,7 +8,9 @@ from tapehouse import BacktestEngine, Warehouse
 from tapehouse.analytics.learning import feature_table
 from tapehouse.core.times import DAY_MS, HOUR_MS, MINUTE_MS
 from tapehouse.trading.orderflow_engine import OrderflowEngine
-from tapehouse.trading.orderflow_settings import FEATURE_NAMES
+from tapehouse.trading.orderflow_settings import FEATURE_NAMES, WARMUP_MINUTES
+from tapehouse.trading.resample import MAX_PADDED_MINUTES
+from tapehouse.warehouse.stale_features import REACH_MS
 from tests.analytics.learning.markets import START_MS, land_bars, land_rows, market
 
 
@@ -69,6 +71,50 @@ def test_open_interest_and_liquidations_are_joined_and_the_rest_is_null(cli, db)
     table = stored(db)
     assert table.oi_change_pct[18:20].tolist() == pytest.approx([np.nan, 2], nan_ok=True)
     assert_array_equal(table.liq_sell_volume_10m[[19, 20, 1439, 1440]], [7, 16, 0, np.nan])
+
+
+def land_other_bars(warehouse, cli):
+    land_bars(warehouse, market(3, seed=2, edge=0)[1500:1600])
+
+
+def land_open_interest(warehouse, cli):
+    known_ms = START_MS + MINUTE_MS * np.array([1500, 1505])
+    land_rows(warehouse, "open_interest", timestamp_ms=known_ms, known_ms=known_ms, open_interest=[50.0, 51])
+
+
+def land_liquidations(warehouse, cli):
+    forced = {"timestamp_ms": [START_MS + DAY_MS], "price": [1.0], "quantity": [7.0], "is_forced_sell": [True]}
+    land_rows(warehouse, "liquidations", span=(START_MS + DAY_MS, START_MS + 2 * DAY_MS), **forced)
+
+
+def delete_a_day(warehouse, cli):
+    cli("delete", "data", "COIN", "--from", "2024-01-02", "--to", "2024-01-02", "--yes")
+
+
+@pytest.mark.parametrize("change", [land_other_bars, land_open_interest, land_liquidations, delete_a_day])
+def test_no_row_outlives_a_change_to_its_data(cli, db, change):
+    for symbol in ("COIN", "OTHER"):
+        land_bars(Warehouse(db), market(3, seed=1, edge=0), symbol)
+    cli("features")
+    change(Warehouse(db), cli)
+    kept = stored(db).set_index(["symbol", "bucket_ts"])
+    cli("features")
+    assert kept.equals(stored(db).set_index(["symbol", "bucket_ts"]).loc[kept.index])
+    assert len(kept.loc["OTHER"]) == 3 * 1440
+    assert len(kept.loc["COIN"]) >= 1440 + 720
+
+
+def test_the_reach_of_a_change_covers_the_warm_up():
+    assert REACH_MS >= (WARMUP_MINUTES + MAX_PADDED_MINUTES) * MINUTE_MS
+
+
+def test_funding_and_the_next_day_leave_the_rows_alone(cli, db):
+    bars = market(2, seed=1, edge=0)
+    land_bars(Warehouse(db), bars[:1440])
+    cli("features")
+    land_rows(Warehouse(db), "funding", timestamp_ms=[START_MS], rate=[0.0001])
+    land_bars(Warehouse(db), bars[1440:])
+    assert len(stored(db)) == 1440
 
 
 def test_nothing_held_is_an_error(cli):
