@@ -14,9 +14,8 @@ from tapehouse.core.times import MINUTE_MS, bucket_start, format_time
 from tapehouse.trading.context import LIQUIDATION_MINUTES, BookFeatures, Context
 from tapehouse.trading.orderflow import compute_features
 from tapehouse.trading.orderflow_settings import FEATURE_NAMES, OrderflowSettings, Regime
-from tapehouse.trading.resample import pad
+from tapehouse.trading.resample import bars_from_tape, pad
 from tapehouse.trading.views import Trade
-from tapehouse.warehouse.minutes import build_bars
 
 
 class Minute(NamedTuple):
@@ -60,8 +59,9 @@ class OrderflowEngine:
     def advance(self, time_ms: int) -> None:
         """Close the forming minute, if it has ended by `time_ms`."""
         if self._forming and time_ms >= bucket_start(self._forming[0].time_ms, MINUTE_MS) + MINUTE_MS:
-            trades, self._forming = self._forming, []
-            self.on_bar(_minute_of(trades))
+            bars = bars_from_tape(_as_tape(self._forming), MINUTE_MS)
+            self._forming = []
+            self.on_bar(Minute(*(getattr(bars, name).item() for name in Minute._fields)))
 
     def on_bar(self, minute: Minute) -> None:
         self._check_order(minute.time_ms)
@@ -115,11 +115,3 @@ class OrderflowEngine:
 def _as_tape(trades: list[Trade]) -> Tape:
     time_ms, price, quantity, is_buyer_maker = np.array(trades, float).reshape(-1, len(Trade._fields)).T
     return Tape(time_ms.astype(np.int64), price, quantity, is_buyer_maker.astype(bool))
-
-
-def _minute_of(trades: list[Trade]) -> Minute:
-    """By the warehouse's own definition, so that it equals the stored bar to the last bit."""
-    tape = _as_tape(trades)
-    bar = build_bars(vars(tape) | {"timestamp_ms": tape.time_ms})
-    bar["time_ms"] = bar["timestamp_ms"]
-    return Minute(*(bar[name].item() for name in Minute._fields))

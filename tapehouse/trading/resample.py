@@ -3,54 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
-from tapehouse.core.market import Bars, Flow, Ints, Tape
-from tapehouse.core.times import MINUTE_MS, bucket_start
+from tapehouse.core.buckets import Buckets
+from tapehouse.core.market import Bars, Flow, Tape
+from tapehouse.core.times import MINUTE_MS
 
 MAX_PADDED_MINUTES = 60
 
 
-class _Buckets(NamedTuple):
-    time_ms: Ints
-    first_row: Ints
-    last_row: Ints
-
-
-def _buckets(time_ms: Ints, timeframe_ms: int) -> _Buckets:
-    """The bars that hold at least one of these ascending times."""
-    if not len(time_ms):
-        return _Buckets(time_ms, time_ms, time_ms)
-    if (time_ms[-1] - time_ms[0]) // timeframe_ms < len(time_ms):
-        opens = np.arange(bucket_start(int(time_ms[0]), timeframe_ms), time_ms[-1] + 1, timeframe_ms)
-    else:
-        opens = np.unique(bucket_start(time_ms, timeframe_ms))
-    edges = np.append(np.searchsorted(time_ms, opens), len(time_ms))
-    is_held = edges[1:] > edges[:-1]
-    return _Buckets(opens[is_held], edges[:-1][is_held], edges[1:][is_held] - 1)
-
-
 def resample(bars: Bars, timeframe_ms: int) -> Bars:
-    time_ms, first, last = _buckets(bars.time_ms, timeframe_ms)
-    return Bars(
-        time_ms,
-        bars.open[first],
-        np.maximum.reduceat(bars.high, first),
-        np.minimum.reduceat(bars.low, first),
-        bars.close[last],
-        np.add.reduceat(bars.volume, first),
-        lambda: Flow(*(np.add.reduceat(values, first) for values in bars.read_flow())),
-    )
+    buckets = Buckets.of(bars.time_ms, timeframe_ms)
+    prices = buckets.prices(bars.open, bars.high, bars.low, bars.close)
+    return Bars(buckets.time_ms, *prices, buckets.sum(bars.volume), lambda: Flow(*map(buckets.sum, bars.read_flow())))
 
 
 def bars_from_tape(tape: Tape, timeframe_ms: int) -> Bars:
-    def flow() -> Flow:
-        return Flow(tape.quantity * ~tape.is_buyer_maker, tape.quantity * tape.price, np.ones(len(tape)))
+    """At one minute, they equal the bars that the warehouse stores for these trades, to the last bit."""
+    buckets, price, quantity = Buckets.of(tape.time_ms, timeframe_ms), tape.price, tape.quantity
 
-    price = tape.price
-    return resample(Bars(tape.time_ms, price, price, price, price, tape.quantity, flow), timeframe_ms)
+    def flow() -> Flow:
+        bought = buckets.decimal_sum(quantity * ~tape.is_buyer_maker)
+        return Flow(bought, buckets.decimal_sum(quantity * price), buckets.row_count.astype(float))
+
+    return Bars(buckets.time_ms, *buckets.prices(price, price, price, price), buckets.decimal_sum(quantity), flow)
 
 
 def pad(minutes: Bars) -> Bars:

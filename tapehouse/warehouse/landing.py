@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tapehouse.core.buckets import without_noise
 from tapehouse.core.instrument import Instrument
 from tapehouse.warehouse import catalog
 from tapehouse.warehouse.access import transaction
@@ -15,7 +16,7 @@ from tapehouse.warehouse.columns import Columns, join
 from tapehouse.warehouse.coverage import Coverage, Extent
 from tapehouse.warehouse.datasets import DATASETS, Landed, Parcel
 from tapehouse.warehouse.inserting import insert_batches
-from tapehouse.warehouse.minutes import BarBuilder, without_noise
+from tapehouse.warehouse.minutes import BarBuilder
 from tapehouse.warehouse.ordering import consume_in_order
 from tapehouse.warehouse.replacing import OldRows
 from tapehouse.warehouse.spans import ALL_TIME, Span, merge

@@ -1,4 +1,4 @@
-"""The one definition of a 1m bar."""
+"""The 1m bars that are stored with trades."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tapehouse.core.market import Floats
+from tapehouse.core.buckets import Buckets
 from tapehouse.core.times import MINUTE_MS
 from tapehouse.warehouse.columns import Columns, join, take
-
-_DIGITS = 14
 
 
 class BarBuilder:
@@ -46,39 +44,20 @@ def build_bars(trades: Columns) -> Columns:
     `trades` has timestamp_ms, price, quantity and is_buyer_maker, and may have trade_count, contracts and
     is_side_known. One unknown side leaves the minute's buy and sell volume unknown.
     """
-    time_ms, price, quantity = trades["timestamp_ms"], trades["price"], trades["quantity"]
-    minutes = np.arange(time_ms[0] // MINUTE_MS, time_ms[-1] // MINUTE_MS + 2) * MINUTE_MS
-    edges = np.searchsorted(time_ms, minutes)
-    is_traded = edges[1:] > edges[:-1]
-    first, after_last = edges[:-1][is_traded], edges[1:][is_traded]
-
-    def total(values: Floats) -> Floats:
-        return without_noise(np.add.reduceat(values, first))
-
+    price, quantity = trades["price"], trades["quantity"]
+    minutes = Buckets.of(trades["timestamp_ms"], MINUTE_MS)
     sold = quantity * trades["is_buyer_maker"]
     if "is_side_known" in trades:
         sold[~trades["is_side_known"]] = np.nan
     bars = {
-        "timestamp_ms": minutes[:-1][is_traded],
-        "open": price[first],
-        "high": np.maximum.reduceat(price, first),
-        "low": np.minimum.reduceat(price, first),
-        "close": price[after_last - 1],
-        "volume": total(quantity),
-        "sell_volume": total(sold),
-        "buy_volume": total(np.subtract(quantity, sold, out=sold)),
-        "quote_volume": total(np.multiply(quantity, price, out=sold)),
-        "trade_count": np.add.reduceat(trades["trade_count"], first) if "trade_count" in trades else after_last - first,
+        "timestamp_ms": minutes.time_ms,
+        **dict(zip(("open", "high", "low", "close"), minutes.prices(price, price, price, price), strict=True)),
+        "volume": minutes.decimal_sum(quantity),
+        "sell_volume": minutes.decimal_sum(sold),
+        "buy_volume": minutes.decimal_sum(np.subtract(quantity, sold, out=sold)),
+        "quote_volume": minutes.decimal_sum(np.multiply(quantity, price, out=sold)),
+        "trade_count": minutes.sum(trades["trade_count"]) if "trade_count" in trades else minutes.row_count,
     }
     if "contracts" in trades:
-        bars["contracts"] = total(trades["contracts"])
+        bars["contracts"] = minutes.decimal_sum(trades["contracts"])
     return bars
-
-
-def without_noise(values: Floats, magnitude: Floats | None = None) -> Floats:
-    """Rounded to 14 digits of `magnitude`, which turns a float sum of decimals back into their decimal sum."""
-    size = np.abs(values if magnitude is None else magnitude)
-    whole_digits = np.floor(np.log10(size, out=np.zeros_like(size), where=size > 0)) + 1
-    scale = 10.0 ** np.clip(_DIGITS - whole_digits, 0, 22)  # 1e22 is the last exact power of ten
-    rounded: Floats = np.rint(values * scale) / scale
-    return rounded

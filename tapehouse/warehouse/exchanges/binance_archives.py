@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tapehouse.core.buckets import without_noise
 from tapehouse.core.errors import DataError, InputError
 from tapehouse.core.instrument import Instrument, Market
 from tapehouse.core.times import DAY_MS, MINUTE_MS, parse_moment
@@ -15,7 +16,6 @@ from tapehouse.warehouse.columns import Columns, take
 from tapehouse.warehouse.datasets import Parcel
 from tapehouse.warehouse.exchanges.base import DATE_IN_NAME, Archive
 from tapehouse.warehouse.exchanges.units import on_the_minute
-from tapehouse.warehouse.minutes import without_noise
 from tapehouse.warehouse.text.table import Field
 
 _NAME = re.compile(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tapehouse.core.buckets import without_noise
 from tapehouse.core.errors import DataError
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.times import HOUR_MS
@@ -27,7 +28,6 @@ from tapehouse.warehouse.exchanges.base import (
     require_contract_size,
 )
 from tapehouse.warehouse.exchanges.units import from_records, on_the_minute
-from tapehouse.warehouse.minutes import without_noise
 from tapehouse.warehouse.spans import Span
 from tapehouse.warehouse.text.table import Field, batches_of
 
