@@ -61,7 +61,7 @@ class Replay:
             self.fill(time_ms, order, size, order.limit_price if is_maker else price)
 
     def next_to_fill(self, left):
-        best, best_margin = None, -1
+        taker, best, best_margin = None, None, -1
         for order in [order for order in self.orders if order.has_arrived]:
             if order.trail_distance:
                 nearest = min if order.side > 0 else max
@@ -72,12 +72,15 @@ class Replay:
             if order.stop_price:
                 continue
             if not order.limit_price:
-                return order
+                taker = taker or order
+                continue
             margin = order.side * (order.limit_price - self.price)
             order.is_taking = order.is_taking and margin >= 0
             if (margin > 0 or order.is_taking) and margin > best_margin and left[order.side]:
                 best, best_margin = order, margin
-        return best
+        if taker and best and best.side == taker.side and not best.is_taking:
+            return best
+        return taker or best
 
     def fill(self, time_ms, order, size, price):
         closed = min(size, max(-order.side * self.position, 0))

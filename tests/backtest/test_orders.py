@@ -218,3 +218,26 @@ def test_a_fill_at_the_close_is_dated_no_sooner_than_its_decision():
     steps = {0: lambda self: self.buy(1), 1: lambda self: self.buy(1)}
     fills = play(steps, trades=trades, timeframe="15s", market_fill="close").record.ledger.fills
     assert (fills["time_ms"] - START_MS).tolist() == [15_000, 60_000, 60_000]
+
+
+@pytest.mark.parametrize(
+    ("leave", "trades"),
+    [
+        (lambda self: self.close_position(), [(100, 105, "tp")]),
+        (lambda self: self.go_short(1), [(100, 105, "tp"), (110, 110, "end_of_data")]),
+    ],
+)
+@pytest.mark.parametrize("on_tape", [False, True])
+def test_a_market_exit_cannot_sell_above_its_own_resting_target(leave, trades, on_tape):
+    steps = {0: lambda self: self.go_long(1, take_profit=105), 1: leave}
+    market = {"trades": tape((0, 100, 9), (60, 100, 9), (120, 110, 9))} if on_tape else {"bars": candles(100, 100, 110)}
+    assert rows_of(play(steps, **market).trades, "entry_price", "exit_price", "exit_reason") == trades
+
+
+@pytest.mark.parametrize("minutes", [1, 3, 40])
+def test_an_order_that_expires_at_a_close_has_ended_in_that_bars_call(minutes):
+    steps = {0: lambda self: self.buy(1, limit_price=90, expire_minutes=minutes)}
+    steps |= {bar: lambda self: self.results[0].status for bar in (minutes - 1, minutes) if bar}
+    strategy = Scripted(steps)
+    play(strategy, candles(*[100] * 50))
+    assert strategy.results[1:] == ["open"] * (minutes > 1) + ["cancelled"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tapehouse.backtest.exchange.coast import coast, fetch_ahead, quiet_minutes
 from tapehouse.backtest.exchange.limits import end_run
 from tapehouse.backtest.exchange.minutes import close_minute, open_minute, settle
+from tapehouse.backtest.exchange.orders import deliver
 from tapehouse.backtest.exchange.positions import value_account
 from tapehouse.backtest.exchange.requests import handle
 from tapehouse.backtest.exchange.state import (
@@ -44,7 +45,8 @@ def run(address: int, until_ms: int) -> int:
             stop = _step(x, min(until_ms, next_request_ms(x)))
     if stop == Stop.REACHED and not (has_acted or x.is_minute_open or x.has_ended):
         # Only for a strategy that has just let a bar pass: one that acts on every bar would never gain by it.
-        x.quiet_until_ms = x.now_ms + MINUTE_MS * quiet_minutes(x, x.now_ms + _LOOK_MINUTES * MINUTE_MS)
+        horizon_ms = min(x.now_ms + _LOOK_MINUTES * MINUTE_MS, _deliver_due(x) - 1)
+        x.quiet_until_ms = x.now_ms + MINUTE_MS * quiet_minutes(x, horizon_ms)
     value_account(x, True)
     return Stop.ENDED.value if x.has_ended and stop == Stop.REACHED else stop
 
@@ -96,16 +98,29 @@ def _step(x: Exchange, until_ms: int) -> int:
         count = quiet_minutes(x, until_ms)
         if count:
             coast(x, 1 if x.has_news else count)
-            return _news(x)
+            return _end_step(x)
         open_minute(x)
     minute_end_ms = x.minute_ms + MINUTE_MS
     stop = walk_minute(x, min(until_ms, minute_end_ms))
     if stop != Stop.REACHED or not (x.now_ms == minute_end_ms or x.has_ended):
         return stop
     close_minute(x)
-    return _news(x)
+    return _end_step(x)
 
 
 @subroutine
-def _news(x: Exchange) -> int:
+def _deliver_due(x: Exchange) -> int:
+    """So that an order which expires at a close has ended when strategies see it. Returns when more is due."""
+    due_ms = NEVER
+    for index in range(x.market_count):
+        market = x.markets[index]
+        if market.wake_ms <= x.now_ms:
+            deliver(x, market, x.now_ms)
+        due_ms = min(due_ms, market.wake_ms)
+    return due_ms
+
+
+@subroutine
+def _end_step(x: Exchange) -> int:
+    _deliver_due(x)
     return Stop.HAS_NEWS.value if x.has_news and x.rules.reports_news else Stop.REACHED.value

@@ -49,28 +49,31 @@ def match(x: Exchange, market: Market, heading: int) -> None:
 @subroutine
 def _next_to_fill(x: Exchange, market: Market, heading: int) -> Order:
     """Market orders and triggered stops as they were placed, then limits by price; or the blank order."""
-    best, best_margin, slot = 0, -np.inf, market.first_order
+    taker, best, best_margin, slot = 0, 0, -np.inf, market.first_order
     while slot:
         order = x.orders[slot]
         if order.is_open and order.has_arrived:
             trigger(x, market, order)
-            if (
-                order.kind == Kind.MARKET
-                and _liquidity(x, market, order) > 0
-                and not _awaits_reductions(x, market, order)
-            ):
-                return order
-            if order.kind == Kind.LIMIT and order.is_open:
+            if order.kind == Kind.MARKET and not taker:
+                taker = slot if _liquidity(x, market, order) > 0 and not _awaits_reductions(x, market, order) else 0
+            elif order.kind == Kind.LIMIT and order.is_open:
                 margin = order.side * (order.limit_price - market.price)
                 order.is_taking &= margin >= 0
-                is_through = margin > 0 or (
-                    margin == 0 and (x.rules.fills_on_touch or order.is_taking or heading == -order.side)
-                )
-                if is_through and margin > best_margin and _liquidity(x, market, order) > 0:  # noqa: SIM102
-                    if not (x.rules.assumes_worst and _is_stop_ahead(x, market, order)):
-                        best, best_margin = slot, margin
+                if margin > best_margin and _may_fill(x, market, order, margin, heading):
+                    best, best_margin = slot, margin
         slot = order.next
-    return x.orders[best]
+    # But the price cannot get past an order that rests on the taker's own side without filling it first.
+    limit = x.orders[best]
+    was_passed = best_margin > 0 and not limit.is_taking and limit.side == x.orders[taker].side
+    return limit if was_passed or not taker else x.orders[taker]
+
+
+@subroutine
+def _may_fill(x: Exchange, market: Market, limit: Order, margin: float, heading: int) -> bool:
+    """`margin` is how far the price is beyond the order's own."""
+    if margin < 0 or (margin == 0 and not (x.rules.fills_on_touch or limit.is_taking or heading == -limit.side)):
+        return False
+    return _liquidity(x, market, limit) > 0 and not (x.rules.assumes_worst and _is_stop_ahead(x, market, limit))
 
 
 @subroutine
