@@ -19,6 +19,7 @@ Metrics: TypeAlias = dict[str, float | int | None]
 _BEST_TRADES = 5
 _MONTHS_A_YEAR = 12
 _TWO_MONTHS_MS = (31 + 28) * DAY_MS
+_INTEGERS = (int, np.integer)
 
 
 def compute_metrics(ledger: Ledger, pair_of_leg: Sequence[Hashable] | None = None) -> Metrics:
@@ -118,9 +119,9 @@ def r_metrics(r_net: Floats) -> Metrics:
 
 def _account_metrics(ledger: Ledger) -> Metrics:
     totals, time_ms = ledger.totals, ledger.equity["time_ms"]
-    final_equity = ledger.equity["equity"][-1]
+    final_equity = float(ledger.equity["equity"][-1])
     growth = final_equity / ledger.balance
-    days = (time_ms[-1] - time_ms[0]) / DAY_MS
+    days = int(time_ms[-1] - time_ms[0]) / DAY_MS
     yearly_pct = ratio(ratios.compound_return(growth, days / DAYS_A_YEAR), 0.01)
     return {
         "net_pnl": final_equity - ledger.balance,
@@ -197,6 +198,8 @@ def _holding_metrics(trades: Records) -> Metrics:
 
 
 def _pnl_without_best_pair(trades: Records, pair_of_leg: Sequence[Hashable] | None) -> float | None:
+    if pair_of_leg and len(set(pair_of_leg)) == 1:
+        return None
     by_pair: dict[Hashable, float] = {}
     for leg, pnl in enumerate(np.bincount(trades["leg"], trades["pnl"], len(pair_of_leg or ())).tolist()):
         pair = pair_of_leg[leg] if pair_of_leg else leg
@@ -221,7 +224,7 @@ def _longest_streak(is_hit: Bools) -> int:
 
 
 def _plain(value: float | None) -> float | int | None:
-    if isinstance(value, int | np.integer):
+    if isinstance(value, _INTEGERS):
         return int(value)
     # Adding 0.0 turns a negative zero into zero.
     return float(value) + 0.0 if value is not None and math.isfinite(value) else None

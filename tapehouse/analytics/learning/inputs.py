@@ -105,9 +105,17 @@ def as_columns(rows: Sequence[Row]) -> Row:
     return columns
 
 
+def join_columns(first: Row, second: Row) -> Row:
+    """Two results of `as_columns` as one. A feature that either lacks is unknown there."""
+    return {
+        name: np.concatenate([part.get(name, np.full(len(part["side"]), np.nan)) for part in (first, second)])
+        for name in sorted({*first, *second})
+    }
+
+
 def _own_inputs(feature: str, values: np.ndarray) -> list[Input]:
     if values.dtype == object:
-        common = Counter(value for value in values if value is not None).most_common(_MAX_CATEGORIES)
+        common = Counter(value for value in values if isinstance(value, str)).most_common(_MAX_CATEGORIES)
         return [Input(feature, "equals", label) for label, _ in common] or [Input(feature, "equals")]
     # Only its author knows whether it has a direction, so the model is given both readings.
     return [Input(feature, "plain"), Input(feature, "signed")][: 2 if _varies(values) else 1]

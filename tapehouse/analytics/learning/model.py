@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tapehouse.analytics.learning.inputs import Input, Row, read_inputs
-from tapehouse.core.jit import kernel
-from tapehouse.core.ledger import Records, record_dtype
-from tapehouse.core.market import Floats, Ints, column
+from tapehouse.analytics.learning.logistic import sigmoid
+from tapehouse.core.jit import kernel, subroutine
+from tapehouse.core.ledger import Record, Records, record_dtype
+from tapehouse.core.market import Floats, Ints
 
 # An input at or below `threshold` goes left. A leaf has an `input` of -1.
 NODE = record_dtype(input=int, threshold=float, left=int, right=int, value=float)
@@ -33,7 +34,7 @@ class Scorer:
     def __call__(self, values: Floats) -> Floats:
         """`values` has one row a trade."""
         scores = np.empty(len(values))
-        _score(scale(values, self.scales), self.weights, self.nodes, self.roots, scores)
+        _score(np.ascontiguousarray(values, float), self.scales, self.weights, self.nodes, self.roots, scores)
         return scores
 
 
@@ -44,7 +45,7 @@ class Calibration(NamedTuple):
     intercept: float
 
     def __call__(self, scores: Any) -> Any:
-        return 0.5 + 0.5 * np.tanh((self.slope * scores + self.intercept) / 2)
+        return sigmoid(self.slope * scores + self.intercept)
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,11 @@ class Model:
         return list(dict.fromkeys(one.feature for one in self.inputs))
 
     def win_rate(self, trade: Row) -> float:
-        return float(self.calibration(self.scorer(read_inputs(self.inputs, trade)[np.newaxis])[0]))
+        return self.win_rate_of(read_inputs(self.inputs, trade))
+
+    def win_rate_of(self, values: Floats) -> float:
+        """Of one trade's inputs, as `read_inputs` gives them."""
+        return float(self.calibration(self.scorer(values[np.newaxis]).item()))
 
     def to_json(self) -> str:
         arrays = {name: values.tolist() for name, values in vars(self.scorer).items()}
@@ -84,31 +89,37 @@ class Model:
         return cls(inputs, scorer, Calibration(*parts["calibration"]))
 
 
-def scale(values: Floats, scales: Records) -> np.ndarray:
-    """As float32, which is what scikit-learn's trees split."""
-    scaled = np.empty(values.shape, np.float32)
-    _scale(column(values), scales, scaled)
+def scale(values: Floats, scales: Records) -> Floats:
+    scaled = np.empty(values.shape)
+    _scale(np.ascontiguousarray(values, float), scales, scaled)
     return scaled
 
 
+@subroutine
+def _scaled(value: float, rule: Record) -> Any:
+    """Rounded to float32, which is what scikit-learn's trees split."""
+    held = min(max(value, rule.low), rule.high) if math.isfinite(value) else rule.centre
+    return np.float32((held - rule.centre) / rule.spread)
+
+
 @kernel
-def _scale(values: Floats, scales: Records, scaled: np.ndarray) -> None:
+def _scale(values: Floats, scales: Records, scaled: Floats) -> None:
     for trade in range(len(values)):
         for index in range(len(scales)):
-            value, rule = values[trade, index], scales[index]
-            held = min(max(value, rule.low), rule.high) if math.isfinite(value) else rule.centre
-            scaled[trade, index] = (held - rule.centre) / rule.spread
+            scaled[trade, index] = _scaled(values[trade, index], scales[index])
 
 
 @kernel
-def _score(scaled: np.ndarray, weights: Floats, nodes: Records, roots: Ints, scores: Floats) -> None:
+def _score(values: Floats, scales: Records, weights: Floats, nodes: Records, roots: Ints, scores: Floats) -> None:
+    scaled = np.empty(len(scales))
     for trade in range(len(scores)):
         score = 0.0
         for index in range(len(weights)):
-            score += weights[index] * scaled[trade, index]
+            scaled[index] = _scaled(values[trade, index], scales[index])
+            score += weights[index] * scaled[index]
         for root in roots:
             node = nodes[root]
             while node.input >= 0:
-                node = nodes[node.left if scaled[trade, node.input] <= node.threshold else node.right]
+                node = nodes[node.left if scaled[node.input] <= node.threshold else node.right]
             score += node.value
         scores[trade] = score

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tapehouse.analytics.learning.evaluation import measure_auc
-from tapehouse.analytics.learning.inputs import Row, as_columns, choose_inputs, read_inputs
+from tapehouse.analytics.learning.inputs import Row, as_columns, choose_inputs, join_columns, read_inputs
 from tapehouse.analytics.learning.model import Model
 from tapehouse.analytics.learning.validation import EMBARGO_MINUTES, MIN_TRADES, Sample, final_model, score_forward
 from tapehouse.core.ledger import Records
@@ -14,12 +14,15 @@ from tapehouse.trading.gate_settings import RollingSettings
 
 # The later half of the trades tests and calibrates a model of the earlier half.
 _TEST_BLOCK = (0.5, 1.0)
+_OUTCOME = ("pnl", "decision_ms", "exit_ms")
 
 
 class RollingModel:
     def __init__(self, settings: RollingSettings) -> None:
         self._settings = settings
         self._entries: dict[tuple[int, int, int], Row] = {}
+        self._closed: Row = {"side": np.zeros(0)}
+        """The latest closed trades in order of exit: their features, and the fields of _OUTCOME."""
         self._model: Model | None = None
         self._period = -1.0
         self._trades_seen = 0
@@ -33,24 +36,29 @@ class RollingModel:
         """The latest model that tested better than chance. One is trained in each period of the UTC clock."""
         period = now_ms // (self._settings.retrain_days * DAY_MS)
         if period > self._period and len(closed_trades) >= max(MIN_TRADES, self._trades_seen + 1):
+            self._add(closed_trades[self._trades_seen :])
             self._period, self._trades_seen = period, len(closed_trades)
-            self._model = self._train(closed_trades[-self._settings.max_trades :]) or self._model
+            self._model = self._train() or self._model
             if self._model and self.in_use_since_ms is None:
                 self.in_use_since_ms = now_ms
         return self._model
 
-    def _train(self, trades: Records) -> Model | None:
-        trades = trades[np.argsort(trades["decision_ms"], kind="stable")]
+    def _add(self, trades: Records) -> None:
         rows = [self._entries.get(key) for key in trades[["leg", "side", "decision_ms"]].tolist()]
         # An order that was meant to reduce a position can open one, without having been an entry.
-        trades = trades[[row is not None for row in rows]]
-        if len(trades) < MIN_TRADES:
+        if known := [row for row in rows if row is not None]:
+            trades = trades[[row is not None for row in rows]]
+            closed = join_columns(self._closed, {**as_columns(known), **{name: trades[name] for name in _OUTCOME}})
+            self._closed = {name: values[-self._settings.max_trades :] for name, values in closed.items()}
+
+    def _train(self) -> Model | None:
+        if len(self._closed["side"]) < MIN_TRADES:
             return None
-        columns = as_columns([row for row in rows if row is not None])
-        inputs, _ = choose_inputs(columns)
-        sample = Sample(
-            inputs, read_inputs(inputs, columns), trades["pnl"] > 0, trades["decision_ms"], trades["exit_ms"]
-        )
+        order = np.argsort(self._closed["decision_ms"], kind="stable")
+        trades = {name: values[order] for name, values in self._closed.items()}
+        inputs, _ = choose_inputs(trades)
+        values = read_inputs(inputs, trades)
+        sample = Sample(inputs, values, trades["pnl"] > 0, trades["decision_ms"], trades["exit_ms"])
         kind = self._settings.kind
         blocks = score_forward(sample, kind, EMBARGO_MINUTES * MINUTE_MS, _TEST_BLOCK)
         # A model without skill could skip every entry, and so never get the trades to learn from.

@@ -5,11 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from tapehouse.analytics.learning.evaluation import measure_skill, permutation_importance, predicted_win_rates
 from tapehouse.analytics.learning.fitting import fit_scorer, new_estimator
-from tapehouse.analytics.learning.inputs import Input, as_columns, choose_inputs, read_inputs
+from tapehouse.analytics.learning.inputs import Input, as_columns, choose_inputs, join_columns, read_inputs
+from tapehouse.analytics.learning.logistic import fit_logistic
 from tapehouse.analytics.learning.model import Calibration, Model, scale
 from tapehouse.analytics.learning.overlap import half_width
 from tapehouse.analytics.learning.validation import Fold, Sample, calibrated_folds, forward_splits, score_forward
@@ -36,14 +38,28 @@ def folds_of(trades, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_stored_model_scores_as_the_library_that_fitted_it(kind):
+def test_a_stored_model_scores_as_scikit_learn_or_lightgbm_does(kind):
     (train, _), (test, _) = sample(600), sample(300, seed=1)
     model = Model.from_json(Model(INPUTS, fit_scorer(kind, train.values, train.wins), Calibration(1, 0)).to_json())
-    seen, unseen = (scale(one.values, model.scorer.scales).astype(float) for one in (train, test))
-    chance = new_estimator(kind, 600).fit(seen, train.wins).predict_proba(unseen)[:, 1]
+    seen, unseen = (scale(one.values, model.scorer.scales) for one in (train, test))
+    estimator = LogisticRegression(C=0.1, solver="newton-cholesky", tol=1e-12)
+    estimator = estimator if kind == "logistic" else new_estimator(kind, 600)
+    chance = estimator.fit(seen, train.wins).predict_proba(unseen)[:, 1]
     expected = chance if kind == "forest" else np.log(chance / (1 - chance))
     scores = model.scorer(test.values)
     assert_allclose(scores - scores.mean(), expected - expected.mean(), atol=1e-9)
+
+
+@given(st.integers(0, 999), st.sampled_from([5, 200, 3000]), st.sampled_from([0, 1, 1000]), st.floats(-4, 4))
+def test_logistic_weights_are_scikit_learns_even_for_rare_or_separable_wins(seed, count, strength, offset):
+    random = np.random.default_rng(seed)
+    values = random.standard_t(3, (count, 3))
+    values[:, 2] = values[:, 1]
+    wins = strength * values[:, 0] + offset * max(strength, 1) + random.logistic(size=count) > 0
+    wins[values[:, 0].argmax()], wins[values[:, 0].argmin()] = True, False
+    expected = LogisticRegression(C=0.5, solver="newton-cg", tol=1e-10).fit(values, wins)
+    weights, intercept = fit_logistic(values, wins, 2.0)
+    assert_allclose([*weights, intercept], [*expected.coef_[0], *expected.intercept_], atol=1e-4)
 
 
 def test_a_model_whose_tree_never_ends_is_refused():
@@ -131,3 +147,14 @@ def test_one_trade_reads_as_it_does_among_many():
     inputs, _ = choose_inputs(as_columns(rows))
     assert {"strategy", "feature_gap", "feature_zone"} < {one.feature for one in inputs}
     assert_allclose([read_inputs(inputs, row) for row in rows], read_inputs(inputs, as_columns(rows)))
+
+
+def test_trades_joined_in_parts_read_as_they_do_together():
+    features = compute_features(random_walk(100))
+    rows = [{name: values[row] for name, values in features.items()} | {"side": (-1) ** row} for row in range(100)]
+    for row in range(60, 100):
+        rows[row] |= {"feature_gap": row, "feature_zone": "xyz"[row % 3]}
+    whole, joined = as_columns(rows), join_columns(as_columns(rows[:50]), as_columns(rows[50:]))
+    inputs, _ = choose_inputs(whole)
+    assert choose_inputs(joined)[0] == inputs
+    assert_allclose(read_inputs(inputs, joined), read_inputs(inputs, whole))
