@@ -22,7 +22,7 @@ class Book:
     def __init__(self, symbol: str, record: Record) -> None:
         self.symbol, self._record = symbol, record
         self._bids, self._asks = record.sides
-        self._bid_ranks, self._ask_ranks = self._bids.rank, self._asks.rank
+        self._bid_ranks, self._ask_ranks = _floats(self._bids.rank), _floats(self._asks.rank)
 
     @property
     def is_known(self) -> bool:
@@ -56,6 +56,11 @@ class Book:
 
     def __repr__(self) -> str:
         return f"<Book {self.symbol} {self.best_bid} / {self.best_ask}>"
+
+
+def _floats(array: Record) -> memoryview[float]:
+    """A memoryview gives an item in half the time that ctypes takes."""
+    return memoryview(array).cast("B").cast("d")
 
 
 def _best_levels(side: Record, depth: int) -> list[Level]:

@@ -25,7 +25,6 @@ from tapehouse.warehouse.spans import Span
 
 MAX_BOOKS = 256
 _NS_PER_US = 1000
-_NEEDS_EVENTS = Pause.NEEDS_EVENTS.value
 
 
 class BookExchange(SimulatedExchange):
@@ -71,16 +70,14 @@ class BookExchange(SimulatedExchange):
         self._sources[market] = batches if is_spent else chain(self._sources[market], batches)
         self.venues[market].is_exhausted = False
 
-    def play(self, until_ns: int) -> int:
-        """Run up to and including `until_ns`, or until Python is owed a call, and return which as a Pause."""
-        while (pause := play(self.replay_address, until_ns)) >= _NEEDS_EVENTS:
-            if pause == _NEEDS_EVENTS:
-                self._load_events(self.replay.subject)
-            elif pause == Pause.BUFFER_FULL:
-                self._make_room()
-            else:
-                raise StrategyError(f"Over {MAX_IN_FLIGHT} requests were on their way to one market at once.")
-        return pause
+    def attend_to(self, pause: int) -> None:
+        """Give the kernel what it needs to go on after a Pause of NEEDS_EVENTS or above."""
+        if pause == Pause.NEEDS_EVENTS:
+            self._load_events(self.replay.subject)
+        elif pause == Pause.BUFFER_FULL:
+            self._make_room()
+        else:
+            raise StrategyError(f"Over {MAX_IN_FLIGHT} requests were on their way to one market at once.")
 
     def _load_events(self, market: int) -> None:
         venue = self.venues[market]
@@ -96,7 +93,8 @@ class BookExchange(SimulatedExchange):
         return Trade(time_ns // NS_PER_MS, price, quantity, taker_side < 0)
 
     def finish(self) -> None:
-        self.play(FINISH)
+        while (pause := play(self.replay_address, FINISH)) != Pause.ENDED:
+            self.attend_to(pause)
 
 
 def _by_symbol(settings: Settings, symbols: Sequence[str]) -> dict[str, InstrumentSettings]:

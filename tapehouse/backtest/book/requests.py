@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tapehouse.backtest.book.matching import place_of, side_of
 from tapehouse.backtest.book.state import MAX_IN_FLIGHT, Replay, Side, Venue, venue_rows
 from tapehouse.backtest.exchange.contracts import NOISE, unit_value
@@ -11,6 +13,7 @@ from tapehouse.backtest.exchange.requests import handle
 from tapehouse.backtest.exchange.state import NEVER, UNSIZED, Action, Exchange, Market, Order, Outcome, Request
 from tapehouse.core.book import NS_PER_MS
 from tapehouse.core.jit import subroutine
+from tapehouse.core.structs import copy
 
 
 @subroutine
@@ -24,7 +27,8 @@ def send(x: Exchange, replay: Replay, request: Request) -> None:
         if venue.sent_count == venue.arrived_count:
             venue.sent_count = venue.arrived_count = 0  # keeps to the slots that are in the processor's cache
         sent = venue.in_flight[venue.sent_count % MAX_IN_FLIGHT]
-        sent.request, sent.arrives_ns = request, replay.now_ns + 2 * venue.latency_ns
+        copy(sent.request, request)
+        sent.arrives_ns = replay.now_ns + 2 * venue.latency_ns
         sent.request.time_ms = (replay.now_ns - replay.lag_ns) // NS_PER_MS
         venue.sent_count += 1
 
@@ -34,7 +38,7 @@ def send_queue(x: Exchange, replay: Replay) -> None:
     """Send what Python has asked for since the kernel last ran."""
     for index in range(x.queued):
         send(x, replay, x.queue[index])
-        x.queue[index] = x.blank_request
+        copy(x.queue[index], x.blank_request)
     x.queued = 0
 
 
@@ -77,6 +81,8 @@ def receive(x: Exchange, replay: Replay, market: Market, venue: Venue) -> int:
 @subroutine
 def _hold_to_limits(x: Exchange, market: Market, limits: Side, order: Order) -> None:
     """The position that counts is what would be held, were every order on this side to fill."""
+    if limits.max_orders == limits.max_size == np.inf:
+        return
     count, slot = 0, market.first_order
     size = x.positions[find_position(x, market, order.leg, order.side)].size
     opposite = x.positions[find_position(x, market, order.leg, -order.side)].size

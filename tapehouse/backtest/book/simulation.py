@@ -6,12 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from heapq import heappop
 
 from tapehouse.backtest.account import Terms
 from tapehouse.backtest.book.channels import read_messages
 from tapehouse.backtest.book.data import BookData
 from tapehouse.backtest.book.driver import BookExchange, DelayedLink
+from tapehouse.backtest.book.loop import play
 from tapehouse.backtest.book.state import Interest, Pause, QueueModel
 from tapehouse.backtest.book.switchboard import Agenda, Switchboard
 from tapehouse.backtest.exchange.driver import LegTerms
@@ -19,17 +20,19 @@ from tapehouse.backtest.order_manager import MockOrderManager
 from tapehouse.backtest.plan import Plan
 from tapehouse.backtest.programs import blaming_strategy
 from tapehouse.backtest.schedule import merged
-from tapehouse.backtest.simulation import Delays, RunLeg, Simulation, following
+from tapehouse.backtest.simulation import Delays, RunLeg, Simulation
 from tapehouse.core.book import NS_PER_MS
 from tapehouse.core.errors import InputError, StrategyError, did_you_mean
-from tapehouse.core.times import MINUTE_MS
+from tapehouse.core.times import MINUTE_MS, SECOND_MS
 from tapehouse.trading.book_view import Book
 from tapehouse.trading.events import Message
+from tapehouse.trading.orders import Order
 from tapehouse.trading.strategy import Strategy
-from tapehouse.trading.views import Bar, Clock
+from tapehouse.trading.views import Bar, Clock, Trade
 from tapehouse.warehouse.spans import Span, subtract
 
 _REACHED, _BOOK, _TRADE, _ENDED = Pause.REACHED.value, Pause.BOOK.value, Pause.TRADE.value, Pause.ENDED.value
+_ACCEPTED, _NEEDS_EVENTS = Pause.ACCEPTED.value, Pause.NEEDS_EVENTS.value
 _INTERESTS = {"prices": Interest.PRICES, "top": Interest.TOP, "all": Interest.ALL}
 _MOST_CALLS_AT_ONE_TIME = 200_000
 
@@ -59,10 +62,10 @@ class BookSimulation(Simulation):
             for terms, venue in zip(self.markets.values(), self.exchange.venues, strict=True)
         ]
         self._on_book: dict[int, list[Callable[[Book], None]]] = defaultdict(list)
-        self._on_trade: dict[int, list[Callable[[Any], None]]] = defaultdict(list)
-        self._on_accept: dict[int, Callable[[Any], None]] = {}
+        self._on_trade: dict[int, list[Callable[[Trade], None]]] = defaultdict(list)
+        self._on_accept: dict[int, Callable[[Order], None]] = {}
         self._unheard: Counter[str] = Counter()
-        self._calls_at_one_time = self._read_until_ms = 0
+        self._calls_at_one_time = self._read_until_ms = self._followed_until_ms = 0
         for message in read_messages(plan.settings.message_inputs, plan.span):
             self.deliver(message)
 
@@ -99,7 +102,7 @@ class BookSimulation(Simulation):
             listeners = [board for board in self._switchboards if message.channel in board.channels]
             self._unheard[message.channel] += not listeners
             for board in listeners:
-                board.on_message(message)
+                board.strategy.on_message(message)
 
         self._agenda.add(message.time_ns, hand_over)
 
@@ -109,53 +112,43 @@ class BookSimulation(Simulation):
 
     def _seat(self, index: int, leg: RunLeg, strategy: Strategy) -> None:
         super()._seat(index, leg, strategy)
-        follow = partial(following, strategy._seat.cursors)
-        board = Switchboard(
-            leg.entry.name,
-            self.clock,
-            self._agenda,
-            follow(strategy.on_timer),
-            follow(strategy.on_message),
-            self._publish,
-        )
-        strategy._switchboard = board
+        strategy._switchboard = board = Switchboard(strategy, leg.entry.name, self.clock, self._agenda, self._publish)
         self._switchboards.append(board)
         for manager, (symbol, desk) in zip(self.link.managers[index:], strategy._desks.items(), strict=False):
             market, venue = manager.market_index, self.exchange.venues[manager.market_index]
             desk.book = self._books[market]
             if strategy.overrides("on_book"):
-                self._on_book[market].append(follow(strategy.on_book))
+                self._on_book[market].append(strategy.on_book)
             if strategy.overrides("on_trade" if desk is strategy else "on_other_trade"):
                 venue.reports_trades = True
                 on_trade = strategy.on_trade if desk is strategy else partial(strategy.on_other_trade, symbol)
-                self._on_trade[market].append(follow(on_trade))
+                self._on_trade[market].append(on_trade)
             if strategy.overrides("on_accept"):
                 self.exchange.replay.reports_acceptance = True
-                self._on_accept[manager.leg] = follow(strategy.on_accept)
+                self._on_accept[manager.leg] = strategy.on_accept
 
     def _schedule(self, index: int, leg: RunLeg, strategy: Strategy) -> None:
         super()._schedule(index, leg, strategy)
         if strategy.book_updates not in _INTERESTS:
             hint = did_you_mean(str(strategy.book_updates), _INTERESTS)
             raise StrategyError(f"{leg.entry.name}'s book_updates cannot be {strategy.book_updates!r}. {hint}")
-        for manager in self.link.managers[index:][: len(strategy._desks)] if strategy.overrides("on_book") else ():
-            venue = self.exchange.venues[manager.market_index]
-            venue.interest = max(venue.interest, _INTERESTS[strategy.book_updates])
+        if strategy.overrides("on_book"):
+            for manager in self.link.managers[index : index + len(strategy._desks)]:
+                venue = self.exchange.venues[manager.market_index]
+                venue.interest = max(venue.interest, _INTERESTS[strategy.book_updates])
 
     def play(self, after_ms: int, until_ms: int) -> None:
         lag_ns = self.exchange.replay.lag_ns
         span = Span(self._read_until_ms or after_ms, self._horizon_ms(until_ms))
         for market, listed in enumerate(self.markets):
             self.exchange.add_events(market, self._data.events(listed, span, self._read_until_ms > 0))
-        self._read_until_ms = span.end_ms
+        self._read_until_ms, self._followed_until_ms = span.end_ms, 0
         with blaming_strategy(self.clock):
             self._tell_news()
             for chunk in merged(self.schedules, after_ms + 1, until_ms):
-                for close_ms, (function, cursor, cursors), row in chunk:
+                for close_ms, (function, cursor, _), row in chunk:
                     if not self._play_until(close_ms * NS_PER_MS + lag_ns):
                         return
-                    for follower in cursors:
-                        follower.follow_clock()
                     function(Bar(cursor.columns, row))
                     self._tell_news()
             self._play_until(until_ms * NS_PER_MS + lag_ns)
@@ -164,23 +157,34 @@ class BookSimulation(Simulation):
         return until_ms
 
     def _play_until(self, until_ns: int) -> bool:
-        """False once the run has ended."""
-        exchange, clock, due, rules = self.exchange, self.clock, self._agenda.due, self.exchange.state.rules
-        replay, lag_ns = exchange.replay, exchange.replay.lag_ns
+        """False once the run has ended. A quoting strategy goes round this loop millions of times."""
+        exchange, clock, due, news = self.exchange, self.clock, self._agenda.due, self.link.news
+        replay, address, lag_ns = exchange.replay, exchange.replay_address, exchange.replay.lag_ns
+        wants_news = exchange.state.rules.reports_news
         while True:
-            is_due = due and due[0][0] <= until_ns
-            pause = exchange.play(due[0][0] if is_due else until_ns)
+            due_ns, _, _ = due[0]
+            pause = play(address, due_ns if due_ns < until_ns else until_ns)
+            if pause >= _NEEDS_EVENTS:
+                exchange.attend_to(pause)
+                continue
             now_ns = replay.now_ns
             if now_ns == clock.now_ns:
                 self._note_standstill()
             else:
                 clock.now_ns, clock.now_ms, self._calls_at_one_time = now_ns, (now_ns - lag_ns) // NS_PER_MS, 0
-            if pause > _TRADE and pause != _ENDED:
+            if clock.now_ms >= self._followed_until_ms:
+                self._follow_clock()
+            if pause == _ACCEPTED:
                 self._tell_acceptance(replay.subject)
-            if rules.reports_news:
+            if wants_news:
                 self.link.read_news()
                 self._tell_news()
-            if pause == _BOOK:
+            if pause == _REACHED:
+                if due_ns > until_ns:
+                    return True
+                _, _, call = heappop(due)
+                call()
+            elif pause == _BOOK:
                 book = self._books[replay.subject]
                 for on_book in self._on_book[replay.subject]:
                     on_book(book)
@@ -188,12 +192,17 @@ class BookSimulation(Simulation):
                 trade = exchange.last_trade(replay.subject)
                 for on_trade in self._on_trade[replay.subject]:
                     on_trade(trade)
-            elif pause == _REACHED and is_due:
-                self._agenda.call_first()
-            elif pause in (_REACHED, _ENDED):
-                return pause == _REACHED
-            if self.link.news:
+            elif pause == _ENDED:
+                return False
+            if news:
                 self._tell_news()
+
+    def _follow_clock(self) -> None:
+        """Bring the strategies' bars up to the clock. No other bar closes before the next whole second."""
+        for board in self._switchboards:
+            for cursor in board.strategy._seat.cursors:
+                cursor.follow_clock()
+        self._followed_until_ms = (self.clock.now_ms // SECOND_MS + 1) * SECOND_MS
 
     def _tell_acceptance(self, order_id: int) -> None:
         order = self.link.placed[order_id]

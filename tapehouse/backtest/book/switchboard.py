@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from heapq import heappop, heappush
+from heapq import heappush
 from itertools import count
 
+from tapehouse.backtest.exchange.state import NEVER
 from tapehouse.trading.events import Message
+from tapehouse.trading.strategy import Strategy
 from tapehouse.trading.views import Clock
 
 
@@ -15,41 +17,35 @@ class Agenda:
 
     def __init__(self) -> None:
         self.due: list[tuple[int, int, Callable[[], None]]] = []
+        """A heap of time, turn and call. It is never empty, which spares the replay's loop a test."""
         self._turns = count()
+        self.add(NEVER, lambda: None)
 
     def add(self, time_ns: int, call: Callable[[], None]) -> None:
         heappush(self.due, (time_ns, next(self._turns), call))
 
-    def call_first(self) -> None:
-        _, _, call = heappop(self.due)
-        call()
-
 
 class Switchboard:
-    """One strategy's."""
+    """One strategy's Services."""
 
     def __init__(
-        self,
-        origin: str,
-        clock: Clock,
-        agenda: Agenda,
-        on_timer: Callable[[str], None],
-        on_message: Callable[[Message], None],
-        post: Callable[[Message], None],
+        self, strategy: Strategy, name: str, clock: Clock, agenda: Agenda, post: Callable[[Message], None]
     ) -> None:
-        self._origin, self._clock, self._agenda, self._on_timer, self._post = origin, clock, agenda, on_timer, post
-        self.on_message, self.channels = on_message, set[str]()
+        self.strategy, self._name, self._clock, self._agenda, self._post = strategy, name, clock, agenda, post
+        self.channels: set[str] = set()
         self._timers: dict[str, Callable[[], None]] = {}
 
     def set_timer(self, name: str, interval_ns: int, repeats: bool) -> None:
-        def ring() -> None:
-            if self._timers.get(name) is ring:  # else it was cancelled, or set again
-                if repeats:
-                    self._agenda.add(self._clock.now_ns + interval_ns, ring)
-                self._on_timer(name)
+        timers, clock, add, on_timer = self._timers, self._clock, self._agenda.add, self.strategy.on_timer
 
-        self._timers[name] = ring
-        self._agenda.add(self._clock.now_ns + interval_ns, ring)
+        def ring() -> None:
+            if timers.get(name) is ring:  # else it was cancelled, or set again
+                if repeats:
+                    add(clock.now_ns + interval_ns, ring)
+                on_timer(name)
+
+        timers[name] = ring
+        add(clock.now_ns + interval_ns, ring)
 
     def cancel_timer(self, name: str) -> None:
         self._timers.pop(name, None)
@@ -58,4 +54,4 @@ class Switchboard:
         self.channels.add(channel)
 
     def publish(self, channel: str, body: str) -> None:
-        self._post(Message(self._clock.now_ns, self._origin, channel, body))
+        self._post(Message(self._clock.now_ns, self._name, channel, body))
