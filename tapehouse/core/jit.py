@@ -35,6 +35,13 @@ def subroutine(function: _Function) -> _Function:
     return cast(_Function, _Subroutine(function, targetoptions={"nopython": True, **options}))
 
 
+def inlined(function: _Function) -> _Function:
+    """A subroutine that is always copied into its caller, for a large one that an innermost loop calls."""
+    compiled = subroutine(function)
+    cast(_Subroutine, compiled).targetoptions["forceinline"] = True
+    return compiled
+
+
 class _Subroutine(CPUDispatcher):  # type: ignore[misc]
     def get_call_template(self, args: Any, kws: Any) -> Any:
         """numba would compile it again for each constant or enum that it is called with."""

@@ -119,7 +119,8 @@ def _is_ordered(batch: Columns) -> bool:
         return bool((time[1:] >= time[:-1]).all() and (ids[1:] > ids[:-1]).all())
     if "size" in batch:
         for name in _FINER_TIME:
-            time = time * 1000 + batch[name] if name in batch else time
+            if name in batch and batch[name].any():
+                time = time * 1000 + batch[name]
         return bool((time[1:] >= time[:-1]).all())
     if "distance_pct" in batch:
         distance = batch["distance_pct"]

@@ -61,6 +61,19 @@ def test_whole_numbers_of_any_length_are_exact(read, numbers):
     )
 
 
+@given(st.lists(st.text(st.characters(exclude_characters=',"\n', codec="utf-8"), max_size=20), min_size=1))
+def test_cells_that_are_passed_over_may_hold_any_text(read, notes):
+    rows = "".join(f"1704067200000,{note},1,{id},sell,{note}\n" for id, note in enumerate(notes))
+    assert read("time,note,size,id,side,last\n" + rows)["id"] == list(range(len(notes)))
+
+
+@pytest.mark.parametrize("place", range(1, 10))
+@pytest.mark.parametrize("stray", "/:?xÿ")
+def test_a_stray_character_anywhere_in_a_long_number_is_refused(read, place, stray):
+    with pytest.raises(DataError, match="not a whole number"):
+        read(f"time,size,id,side\n1704067200000,1,{'1' * place}{stray}{'1' * 9},buy\n")
+
+
 @given(st.floats(1e-30, 1e30))
 def test_longer_numbers_are_right_to_their_last_bits(read, number):
     assert read(f"time,size,id,side\n1704067200000,{number!r},1,buy")["size"] == [

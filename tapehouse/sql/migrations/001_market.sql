@@ -43,10 +43,10 @@ CREATE TABLE stored_unpublished (
 -- Each stored column costs a twentieth of the time that it takes to land a trade, so three of them do two jobs.
 -- The view unpacked_trades takes them apart: generated columns would be computed on every insert.
 CREATE TABLE stored_trades (
-    instrument_id INTEGER USING COMPRESSION bitpacking,
+    instrument_id INTEGER USING COMPRESSION rle,
     timestamp_ms BIGINT USING COMPRESSION bitpacking,
     -- The time past the millisecond with its halves swapped, so that a source pays only for the digits that it has.
-    fine_time INTEGER USING COMPRESSION bitpacking,
+    fine_time INTEGER,
     agg_trade_id BIGINT USING COMPRESSION bitpacking,
     price DOUBLE USING COMPRESSION alp,
     -- In the exchange's own unit, which has few digits.

@@ -1,6 +1,6 @@
 -- One row per level-2 event, ordered by (time_ns, position). warehouse/books/layout.py explains kind and position.
 CREATE TABLE stored_book_events (
-    instrument_id INTEGER USING COMPRESSION bitpacking,
+    instrument_id INTEGER USING COMPRESSION rle,
     time_ns BIGINT,
     position BIGINT USING COMPRESSION bitpacking,
     exchange_time_ns BIGINT,

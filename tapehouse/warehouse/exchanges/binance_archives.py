@@ -41,7 +41,8 @@ def _without_voided(rows: Columns) -> Columns:
 
 def _agg_trades(rows: Columns, instrument: Instrument) -> Columns:
     rows["trade_count"] = rows.pop("last_trade_id")
-    rows["trade_count"] -= rows.pop("first_trade_id") - 1
+    rows["trade_count"] -= rows.pop("first_trade_id")  # in place: a new array would cost more than the sum
+    rows["trade_count"] += 1
     return _without_voided(rows)
 
 

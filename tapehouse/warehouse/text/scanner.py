@@ -6,9 +6,10 @@ from enum import IntEnum
 from typing import TypeAlias
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from tapehouse.core.jit import kernel, subroutine
+from tapehouse.core.jit import inlined, kernel, subroutine
 from tapehouse.core.market import Floats, Ints
 
 Text: TypeAlias = NDArray[np.uint8]
@@ -30,6 +31,7 @@ NO_FAULT = -1
 _NEWLINE, _RETURN, _SPACE, _QUOTE, _ZERO, _POINT, _COMMA, _MINUS, _PLUS = b'\n\r "0.,-+'
 _B, _E, _F, _N, _S, _T, _Z = b"befnstz"
 _LOWER_CASE = 0x20
+_EACH_BYTE = 0x0101_0101_0101_0101
 _MOST_DIGITS = 18  # that always fit in 64 bits
 _TENS = np.array([10**power for power in range(_MOST_DIGITS + 1)])
 _FLOAT_TENS = np.array([float(10**power) for power in range(309)])
@@ -51,7 +53,43 @@ def _digits(text: Text, position: int, value: int) -> tuple[int, int]:
 
 
 @subroutine
+def _word(text: Text, position: int) -> int:
+    """Eight bytes, the first of them lowest. The compiler makes one load of it."""
+    word = 0
+    for index in range(8):
+        word |= _at(text, position + index) << 8 * index
+    return word
+
+
+@subroutine
+def _many_digits(text: Text, position: int) -> tuple[int, int]:
+    """`_digits` for ids and times, whose first eight are joined in pairs, then in fours, then whole."""
+    if position + 8 > len(text):
+        return _digits(text, position, 0)
+    word = _word(text, position) ^ _ZERO * _EACH_BYTE
+    if (word | word + 6 * _EACH_BYTE) & ~(15 * _EACH_BYTE):
+        return _digits(text, position, 0)
+    word = (word * 10 + (word >> 8)) & 0x00FF_00FF_00FF_00FF
+    word = (word * 100 + (word >> 16)) & 0x0000_FFFF_0000_FFFF
+    return _digits(text, position + 8, (word * 10_000 + (word >> 32)) & 0xFFFF_FFFF)
+
+
+@subroutine
+def _marks_of(word: int, byte: int) -> int:
+    """The lowest bit set is the top one of the first place where `word` holds `byte`."""
+    differences = word ^ byte * _EACH_BYTE
+    return (differences - _EACH_BYTE) & ~differences & _EACH_BYTE << 7
+
+
+@subroutine
 def _cell_end(text: Text, position: int, delimiter: int) -> int:
+    """Eight bytes at a time: a loop over each would mispredict where `buy` and `sell` end."""
+    while position + 8 <= len(text):
+        word = _word(text, position)
+        ends = _marks_of(word, delimiter) | _marks_of(word, _NEWLINE)
+        if ends:
+            return position + (trailing_zeros(ends) >> 3)
+        position += 8
     while _at(text, position) != delimiter and _at(text, position) != _NEWLINE:
         position += 1
     return position
@@ -69,7 +107,7 @@ def _is_point(byte: int, delimiter: int) -> bool:
     return byte == _POINT or (byte == _COMMA and delimiter != _COMMA)
 
 
-@subroutine
+@inlined
 def _number(text: Text, start: int, delimiter: int) -> tuple[float, int]:
     """The usual case, a plain decimal of up to 15 digits, takes one exact division."""
     digits, point = _digits(text, start, 0)
@@ -152,10 +190,10 @@ def _calendar_seconds(text: Text, year: int, position: int) -> tuple[int, int]:
     return days * 86_400 + seconds, position
 
 
-@subroutine
+@inlined
 def _time(text: Text, start: int, delimiter: int) -> tuple[int, int, int]:
     """Epoch milliseconds, the nanoseconds past them, and where the time ends: at `start` if it is none."""
-    value, end = _digits(text, start, 0)
+    value, end = _many_digits(text, start)
     count = end - start
     if count == 4:
         value, end = _calendar_seconds(text, value, end)
@@ -214,7 +252,7 @@ def scan(
             is_read, is_quoted = True, start > position and _at(text, start - 1) == _QUOTE
             if kind == Kind.INTEGER:
                 is_negative = _at(text, start) == _MINUS
-                value, position = _digits(text, start + is_negative, 0)
+                value, position = _many_digits(text, start + is_negative)
                 integers[slot, place] = -value if is_negative else value
                 is_read = 0 < position - start - is_negative <= _MOST_DIGITS
             elif kind == Kind.NUMBER:
@@ -247,7 +285,7 @@ def scan(
                 position += 1
             elif cell < len(kinds) - 1:
                 return line_start, row, lines, cell + 1
-        while _at(text, position) != _NEWLINE:
-            position += 1
+        if _at(text, position) != _NEWLINE:
+            position = _cell_end(text, position, _NEWLINE)
         position, row, lines = position + 1, row + 1, lines + 1
     return position, row, lines, NO_FAULT
