@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from tapehouse import Warehouse
 from tapehouse.core.market import Bars
-from tapehouse.research.study.returns import forward_returns, group
+from tapehouse.research.study.returns import Opens, forward_returns, group
 from tapehouse.research.study.study import run_study
 from tests.analytics.learning.markets import land_bars, market
 
@@ -67,12 +67,14 @@ def test_refusals(cli, expression, message):
 def test_returns_use_only_prices_that_traded():
     opens = [10, 20, 30, 40, 50, 60]
     bars = Bars(60_000 * np.array([0, 1, 2, 3, 4, 90]), opens, opens, opens, opens, [1, 0, 1, 1, 1, 1])
-    assert_allclose(forward_returns(bars, 60_000 * np.array([0, 1, 3, 91]), 120_000), [2, 50 / 30 - 1, np.nan, np.nan])
+    [returns] = forward_returns(Opens.of(bars), 60_000 * np.array([0, 1, 3, 91]), [120_000])
+    assert_allclose(returns, [2, 50 / 30 - 1, np.nan, np.nan])
 
 
 @given(st.lists(st.integers(0, 12), min_size=1), st.integers(2, 8))
 def test_groups_are_ordered_and_never_split_equal_values(values, quantiles):
-    labels, places = group(np.array(values, float), quantiles)
+    groups = group(np.array(values, float), quantiles)
+    labels, places = groups.labels, groups.places(np.array(values, float))
     assert set(places) == set(range(len(labels)))
     assert len(labels) <= quantiles
     assert len(set(zip(values, places, strict=True))) == len(set(values))

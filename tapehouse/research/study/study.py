@@ -12,13 +12,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tapehouse.analytics.learning.held import find_held, read_history
+from tapehouse.analytics.learning.overlap import time_blocks
 from tapehouse.analytics.verdict import Verdict
 from tapehouse.backtest.settings import Settings
 from tapehouse.backtest.sql.strategy import SqlStrategy
 from tapehouse.core.errors import DataError, InputError
-from tapehouse.core.market import Floats, Ints
+from tapehouse.core.market import Ints
 from tapehouse.core.times import MINUTE_MS, Moment, format_time, parse_timeframe
-from tapehouse.research.study.returns import CONFIDENCE, Estimate, Groups, estimate, forward_returns, group
+from tapehouse.research.study.returns import CONFIDENCE, Estimate, Groups, Opens, Tally, forward_returns, group
 from tapehouse.trading.history import History
 from tapehouse.warehouse.warehouse import Warehouse
 
@@ -91,10 +92,11 @@ class Finding(NamedTuple):
 
 
 class _Observations(NamedTuple):
-    time_ms: Ints
+    """Of one instrument: the expression's value at each decision where it has one."""
+
+    decision_ms: Ints
     values: NDArray[Any]
-    returns: Floats
-    """One column a horizon."""
+    opens: Opens
 
 
 def run_study(
@@ -118,31 +120,29 @@ def run_study(
         f"SELECT time, 'long' AS side, (\n{expression}\n) AS feature_value FROM bars", "The study", Path()
     )
     found = find_held(warehouse, symbols, exchange, start, end)
-    parts = [_observe(query, read_history(warehouse, held), warehouse, timeframe_ms, horizons_ms) for held in found]
-    time_ms, values, returns = map(np.concatenate, zip(*parts, strict=True))
-    if not len(values):
+    observed = [_observe(query, read_history(warehouse, held), warehouse, timeframe_ms) for held in found]
+    if not (observed := [one for one in observed if len(one.values)]):
         raise DataError(
             f"{expression} is NULL on every bar. A feature is NULL where its data is not held: see tapehouse status."
         )
-    groups = group(values, quantiles)
+    groups = group(np.concatenate([one.values for one in observed]), quantiles)
     if not 1 < len(groups.labels) <= MAX_GROUPS:
         raise InputError(f"A study compares 2 to {MAX_GROUPS} groups, and {expression} gives {len(groups.labels):,}.")
+    tallies, places = _tally(observed, groups, horizons_ms), range(len(groups.labels))
 
-    def by_horizon(weights: NDArray[Any]) -> dict[str, Estimate]:
-        columns = zip(horizons_ms.items(), returns.T, strict=True)
-        return {name: estimate(column, time_ms, length_ms, weights) for (name, length_ms), column in columns}
+    def by_horizon(of: Sequence[int], less: Sequence[int] = ()) -> dict[str, Estimate]:
+        return {horizon: tally.estimate(of, less) for horizon, tally in tallies.items()}
 
-    highest_less_lowest = (groups.places == len(groups.labels) - 1).astype(np.int8) - (groups.places == 0)
     return Study(
         expression=expression,
         symbols=[held.instrument.symbol for held in found],
         start_ms=min(held.start_ms for held in found),
         end_ms=max(held.end_ms for held in found),
         cost_bps=cost_bps,
-        groups=[GroupResult(label, by_horizon(groups.places == place)) for place, label in enumerate(groups.labels)],
-        all_bars=by_horizon(np.ones(len(values), bool)),
-        spreads={} if values.dtype == object else by_horizon(highest_less_lowest),
-        findings=_findings(_Observations(time_ms, values, returns), groups, horizons_ms, cost_bps),
+        groups=[GroupResult(label, by_horizon([place])) for place, label in enumerate(groups.labels)],
+        all_bars=by_horizon(places),
+        spreads={} if groups.lows.dtype == object else by_horizon(places[-1:], less=places[:1]),
+        findings=_findings(tallies, groups.labels, cost_bps),
     )
 
 
@@ -152,26 +152,32 @@ def _whole_minutes(timeframe: str) -> int:
     return length_ms
 
 
-def _observe(
-    query: SqlStrategy, history: History, warehouse: Warehouse, timeframe_ms: int, horizons_ms: Mapping[str, int]
-) -> _Observations:
+def _observe(query: SqlStrategy, history: History, warehouse: Warehouse, timeframe_ms: int) -> _Observations:
     [rows] = query.signals({}, [history], timeframe_ms, warehouse)
     values = rows.columns["feature_value"]
     is_known = pd.notna(values) if values.dtype == object else np.isfinite(values)
     decision_ms = history.bars(timeframe_ms).time_ms[rows.bar[is_known]] + timeframe_ms
-    returns = [forward_returns(history.minutes, decision_ms, horizon_ms) for horizon_ms in horizons_ms.values()]
-    return _Observations(decision_ms, values[is_known], np.column_stack(returns))
+    return _Observations(decision_ms, values[is_known], Opens.of(history.minutes))
 
 
-def _findings(seen: _Observations, groups: Groups, horizons_ms: Mapping[str, int], cost_bps: float) -> list[Finding]:
-    confidence = 1 - (1 - CONFIDENCE) / (len(groups.labels) * len(horizons_ms))
+def _tally(observed: Sequence[_Observations], groups: Groups, horizons_ms: Mapping[str, int]) -> dict[str, Tally]:
+    first_ms, last_ms = min(one.decision_ms[0] for one in observed), max(one.decision_ms[-1] for one in observed)
+    tallies = {horizon: Tally(len(groups.labels)) for horizon in horizons_ms}
+    for decision_ms, values, opens in observed:
+        places, returns = groups.places(values), forward_returns(opens, decision_ms, horizons_ms.values())
+        for horizon, length_ms in horizons_ms.items():
+            tallies[horizon].add(next(returns), places, time_blocks(decision_ms, first_ms, last_ms, length_ms))
+    return tallies
+
+
+def _findings(tallies: Mapping[str, Tally], labels: Sequence[str], cost_bps: float) -> list[Finding]:
+    confidence = 1 - (1 - CONFIDENCE) / (len(labels) * len(tallies))
     findings = []
-    for place, label in enumerate(groups.labels):
-        is_member = groups.places == place
-        for (horizon, length_ms), returns in zip(horizons_ms.items(), seen.returns.T, strict=True):
-            own = estimate(returns, seen.time_ms, length_ms, is_member, confidence)
+    for place, label in enumerate(labels):
+        others = [other for other in range(len(labels)) if other != place]
+        for horizon, tally in tallies.items():
             # Against the other bars too, so that the market's own drift is no finding.
-            excess = estimate(returns, seen.time_ms, length_ms, np.where(is_member, 1, -1), confidence)
+            own, excess = tally.estimate([place], (), confidence), tally.estimate([place], others, confidence)
             if own.mean_bps is not None and own.low_bps is not None and (side := excess.side_beyond(0)):
                 findings.append(Finding(label, horizon, own.mean_bps, own.side_beyond(cost_bps) == side))
     return findings
