@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tapehouse.analytics.glossary import typed
 from tapehouse.analytics.metrics import period_closes, period_returns
-from tapehouse.analytics.montecarlo import PATHS, SEED, Bootstrap, monte_carlo
+from tapehouse.analytics.montecarlo import SEED, Bootstrap, monte_carlo
 from tapehouse.analytics.privacy import scrub
 from tapehouse.analytics.verdict import Verdict, caveats, judge
 from tapehouse.core.times import DAY_MS
@@ -39,7 +39,7 @@ class Assessment:
         }
 
 
-def assess(run: Run, *, paths: int = PATHS, seed: int = SEED) -> Assessment:
+def assess(run: Run, *, paths: int | None = None, seed: int = SEED) -> Assessment:
     closes = period_closes(run.equity["timestamp_ms"], run.equity["equity"], DAY_MS)
     bootstraps = monte_carlo(
         run.trades["pnl"],

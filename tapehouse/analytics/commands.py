@@ -71,12 +71,12 @@ def runs(
 @click.argument("run", default="last")
 @_output_option("Default: report-RUN.html.", *HTML)
 @click.option("--without", multiple=True, metavar="SECTION", help="Leave out a section, such as fills. Repeatable.")
-@click.option("--paths", type=int, default=1000, show_default=True, help="Of each Monte Carlo simulation.")
+@click.option("--paths", type=int, help="Of each Monte Carlo simulation. Default: 1000, or fewer past 50,000 trades.")
 @click.option("--seed", type=click.IntRange(min=0), default=42, show_default=True, help="Of the simulations.")
 @json_option
 @click.pass_obj
 def report(
-    db: Path, run: str, output: Path | None, without: tuple[str, ...], paths: int, seed: int, as_json: bool
+    db: Path, run: str, output: Path | None, without: tuple[str, ...], paths: int | None, seed: int, as_json: bool
 ) -> None:
     """Build one HTML file, which opens offline, on the stored run RUN: an id, or `last`."""
     from tapehouse.analytics.assessment import assess

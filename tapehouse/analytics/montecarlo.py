@@ -15,10 +15,11 @@ from tapehouse.core.ledger import Records, record_dtype
 from tapehouse.core.market import Floats, Ints
 from tapehouse.core.ratios import DAYS_A_YEAR
 
-PATHS, MOST_PATHS = 1000, 100_000
 SEED = 42
 PERCENTILES = (5, 25, 50, 75, 95)
 
+_FEWEST_PATHS, _USUAL_PATHS, _MOST_PATHS = 100, 1000, 100_000
+_USUAL_DRAWS = 50_000_000
 _FEWEST_DAYS = 5
 _RUIN = 0.5
 _FAN_POINTS = 60
@@ -59,7 +60,7 @@ def monte_carlo(
     balance: float,
     *,
     is_portfolio: bool = False,
-    paths: int = PATHS,
+    paths: int | None = None,
     seed: int = SEED,
 ) -> dict[str, Bootstrap]:
     """The bootstraps that a run is long enough for, as `trades` and `days`. The one to believe comes first.
@@ -76,7 +77,13 @@ def monte_carlo(
 
 
 def bootstrap_trades(
-    pnl: Floats, r_net: Floats, balance: float, *, n_trades: int | None = None, paths: int = PATHS, seed: int = SEED
+    pnl: Floats,
+    r_net: Floats,
+    balance: float,
+    *,
+    n_trades: int | None = None,
+    paths: int | None = None,
+    seed: int = SEED,
 ) -> Bootstrap:
     """Draws whole trades with replacement, and adds up their PnL. The Sharpe ratio is per trade, on net R."""
     steps = np.ones(len(pnl), _STEP)
@@ -84,7 +91,7 @@ def bootstrap_trades(
     return _bootstrap(steps, n_trades or len(pnl), 1, balance, paths, seed, sharpe_scale=1.0)
 
 
-def bootstrap_days(returns: Floats, balance: float, *, paths: int = PATHS, seed: int = SEED) -> Bootstrap:
+def bootstrap_days(returns: Floats, balance: float, *, paths: int | None = None, seed: int = SEED) -> Bootstrap:
     """Draws runs of ∛N days, wrapping round at the end, and compounds them. The Sharpe ratio is annualised."""
     days = len(returns)
     steps = np.ones(days, _STEP)
@@ -95,10 +102,13 @@ def bootstrap_days(returns: Floats, balance: float, *, paths: int = PATHS, seed:
 
 
 def _bootstrap(
-    steps: Records, length: int, block: int, balance: float, paths: int, seed: int, *, sharpe_scale: float
+    steps: Records, length: int, block: int, balance: float, paths: int | None, seed: int, *, sharpe_scale: float
 ) -> Bootstrap:
-    if not 1 <= paths <= MOST_PATHS:
-        raise InputError(f"A Monte Carlo simulation takes 1 to {MOST_PATHS:,} paths, not {paths:,}.")
+    if paths is None:
+        # Time goes with paths × length, and the paths of a very long run differ little from each other.
+        paths = min(max(_USUAL_DRAWS // length, _FEWEST_PATHS), _USUAL_PATHS)
+    if not 1 <= paths <= _MOST_PATHS:
+        raise InputError(f"A Monte Carlo simulation takes 1 to {_MOST_PATHS:,} paths, not {paths:,}.")
     checkpoints = np.linspace(0, length, min(length, _FAN_POINTS) + 1).round().astype(np.int64)
     equity, outcomes = np.empty((paths, len(checkpoints))), np.zeros(paths, _PATH)
     bits = np.random.PCG64(seed)
@@ -165,7 +175,8 @@ def _walk(
                 left_in_block -= 1
                 equity = max(equity * step.growth + step.pnl, 0.0) if equity > 0 else 0.0
                 peak, lowest = max(peak, equity), min(lowest, equity)
-                worst_share = min(worst_share, equity / peak)
+                if equity < worst_share * peak:
+                    worst_share = equity / peak
                 scored += step.is_scored
                 score_sum += step.score
                 score_squares += step.score * step.score

@@ -50,6 +50,7 @@ def _bootstrap_figures(bootstrap: Bootstrap, balance: float) -> dict[str, str]:
     drawdown = (format_value(bootstrap.max_drawdown_pct[percentile], PERCENT) for percentile in (50, 95))
     sharpe = (format_value(value, RATIO) for value in (bootstrap.sharpe_p5, bootstrap.sharpe_p95))
     return {
+        "Paths": f"{bootstrap.paths:,}",
         "Final equity P5 / P50 / P95": " / ".join(final),
         "Max drawdown P50 / P95": " / ".join(drawdown),
         "Probability of profit": format_value(bootstrap.probability_of_profit, CHANCE),

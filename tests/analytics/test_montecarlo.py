@@ -65,6 +65,11 @@ def test_days_lead_where_closed_trades_hide_risk(r_net, is_portfolio, lead):
     assert next(iter(drawn)) == lead
 
 
+@pytest.mark.parametrize(("trades", "asked", "drawn"), [(50, None, 1000), (200_000, None, 250), (200_000, 3, 3)])
+def test_a_very_long_run_gets_fewer_paths_unless_told_how_many(trades, asked, drawn):
+    assert bootstrap_trades(np.ones(trades), np.ones(trades), 100, paths=asked).paths == drawn
+
+
 def test_too_many_paths_are_refused():
     with pytest.raises(InputError, match="1 to 100,000 paths"):
         bootstrap_days(np.zeros(9), 100, paths=10**9)
