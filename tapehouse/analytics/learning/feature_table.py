@@ -8,12 +8,14 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tapehouse.analytics.learning.held import Held, find_held, read_history
+from tapehouse.core.instrument import Instrument
 from tapehouse.core.terminal import Progress, no_progress
 from tapehouse.core.times import DAY_MS, MINUTE_MS, Moment
 from tapehouse.trading.history import History
 from tapehouse.trading.orderflow_settings import FEATURE_NAMES, Regime
-from tapehouse.warehouse.access import quote, transaction
+from tapehouse.warehouse.access import Connection, quote, transaction
 from tapehouse.warehouse.catalog import is_instrument
+from tapehouse.warehouse.spans import Span
 from tapehouse.warehouse.warehouse import Warehouse
 
 _BATCH_MS = 180 * DAY_MS
@@ -45,24 +47,28 @@ def store_features(
 
 def _store(warehouse: Warehouse, held: Held) -> StoredFeatures:
     instrument, minutes, null_features = held.instrument, 0, list(FEATURE_NAMES)
-    for start_ms in range(held.start_ms, held.end_ms, _BATCH_MS):
-        end_ms = min(start_ms + _BATCH_MS, held.end_ms)
-        rows = _as_table(read_history(warehouse, Held(instrument, start_ms, end_ms)))
-        with warehouse.connect(write=True) as connection, transaction(connection):
-            connection.register("computed", rows)
-            connection.execute(
-                f"""
-                DELETE FROM features
-                WHERE {is_instrument(instrument)} AND bucket_ts >= {start_ms} AND bucket_ts < {end_ms};
-                INSERT INTO features BY NAME
-                SELECT {quote(instrument.exchange)} AS exchange, {quote(instrument.symbol)} AS symbol,
-                    epoch_ms(bucket_ts) AS time, *
-                FROM computed
-                """
-            )
-        minutes += len(rows)
-        null_features = [name for name in null_features if rows[name].null_count == len(rows)]
+    # In one transaction nothing lands between the reading and the writing, and the rows are written only once.
+    with warehouse.connect(write=True) as connection, transaction(connection):
+        for start_ms in range(held.start_ms, held.end_ms, _BATCH_MS):
+            span = Span(start_ms, min(start_ms + _BATCH_MS, held.end_ms))
+            rows = _as_table(read_history(warehouse, Held(instrument, *span)))
+            _replace(connection, instrument, span, rows)
+            minutes += len(rows)
+            null_features = [name for name in null_features if rows[name].null_count == len(rows)]
     return StoredFeatures(instrument.exchange, instrument.symbol, minutes, null_features)
+
+
+def _replace(connection: Connection, instrument: Instrument, span: Span, rows: pa.Table) -> None:
+    connection.register("computed", rows)
+    connection.execute(
+        f"""
+        DELETE FROM features WHERE {is_instrument(instrument)} AND {span.sql("bucket_ts")};
+        INSERT INTO features BY NAME
+        SELECT {quote(instrument.exchange)} AS exchange, {quote(instrument.symbol)} AS symbol,
+            epoch_ms(bucket_ts) AS time, *
+        FROM computed
+        """
+    )
 
 
 def _as_table(history: History) -> pa.Table:
