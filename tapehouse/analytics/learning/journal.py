@@ -10,10 +10,11 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from tapehouse.analytics.csv_columns import write_table_csv
 from tapehouse.core.errors import InputError, did_you_mean
 from tapehouse.core.outputs import prepare_output
-from tapehouse.core.spreadsheet import write_csv
 from tapehouse.core.times import Moment, format_time, parse_range
 from tapehouse.trading.orderflow_settings import FEATURE_NAMES
 from tapehouse.trading.signals import FEATURE_PREFIX
@@ -109,8 +110,10 @@ def export_journal(warehouse: Warehouse, path: Path | str, selection: JournalFil
         trades.attrs["roles"] = journal.roles
         trades.to_parquet(path, index=False)
     else:
-        write_csv(path, list(trades.columns), trades.to_numpy(object, na_value=np.nan))
-        path.with_suffix(".roles.json").write_text(json.dumps(journal.roles, indent=2), encoding="utf-8")
+        roles = prepare_output(path.with_suffix(".roles.json"), ".json")
+        with path.open("wb") as file:
+            write_table_csv(file, pa.Table.from_pandas(trades, preserve_index=False))
+        roles.write_text(json.dumps(journal.roles, indent=2), encoding="utf-8")
     return journal
 
 
