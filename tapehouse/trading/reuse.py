@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import random
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
 
@@ -17,45 +17,49 @@ from tapehouse.core.market import Bars
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
-_MAX_BYTES = 256 * 2**20  # loky restarts a worker that has grown by 300 MB
-_BYTES_AN_ENTRY = 1000
+_LEAST_BYTES_AN_ENTRY = 2**16  # which bounds their number
+
+
+class _Entry(NamedTuple):
+    result: Any
+    size: int
+    inputs: object
+    """Kept alive with the result, so that the addresses in its key stay theirs."""
 
 
 class ArrayCache:
-    """Keeps the most recently used results, read-only, within a bound. Threads may share it; a pickled one is empty."""
+    """Keeps results, read-only, within a bound. Threads may share it."""
 
-    def __init__(self) -> None:
-        self._entries: OrderedDict[Hashable, tuple[Any, int, object]] = OrderedDict()
-        self._bytes = 0
+    def __init__(self, max_bytes: int) -> None:
+        self._entries: dict[Hashable, _Entry] = {}
+        self._free_bytes = max_bytes
         self._lock = threading.Lock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ArrayCache, ()
+        self._chance = random.Random(0)
 
     def get(self, key: Hashable, compute: Callable[[], _Result], inputs: object = None) -> _Result:
-        """`inputs` are kept alive with the result, so that the addresses in `key` stay theirs."""
-        with self._lock:
-            if entry := self._entries.get(key):
-                self._entries.move_to_end(key)
-        result: _Result
-        if entry:
-            result, *_ = entry
-            return result
-        result, size = compute(), _BYTES_AN_ENTRY
-        for array in result if isinstance(result, tuple) else (result,):
-            if isinstance(array, np.ndarray):
-                array.flags.writeable = False
-                size += array.nbytes
-        with self._lock:
-            self._bytes += 0 if key in self._entries else size
-            self._entries[key] = result, size, inputs
-            while self._bytes > _MAX_BYTES:
-                _, (_, freed, _) = self._entries.popitem(last=False)
-                self._bytes -= freed
+        if entry := self._entries.get(key):
+            return cast("_Result", entry.result)
+        result = compute()
+        arrays = [one for one in (result if isinstance(result, tuple) else [result]) if isinstance(one, np.ndarray)]
+        for array in arrays:
+            array.flags.writeable = False
+        self._keep(key, _Entry(result, max(sum(array.nbytes for array in arrays), _LEAST_BYTES_AN_ENTRY), inputs))
         return result
+
+    def _keep(self, key: Hashable, entry: _Entry) -> None:
+        with self._lock:
+            if self._entries.setdefault(key, entry) is entry:
+                self._free_bytes -= entry.size
+            while self._free_bytes < 0:
+                # At random: a grid walks its last axis in a cycle, so the oldest entry is the next one wanted.
+                self._free_bytes += self._entries.pop(self._chance.choice(list(self._entries))).size
 
 
 _cache: ContextVar[ArrayCache | None] = ContextVar("cache", default=None)
+
+
+def shared_cache() -> ArrayCache | None:
+    return _cache.get()
 
 
 @contextmanager

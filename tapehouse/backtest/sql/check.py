@@ -36,8 +36,9 @@ class LookAheadCheck:
         self._distortion: Distortion | None = None
         self._run = cache(self._run_afresh)
 
-    def enforce(self) -> None:
-        for last_ms in self._cuts_ms():
+    def enforce(self, *, cuts_late: bool) -> None:
+        """In a long history, a late cut costs as much as all the others."""
+        for last_ms in self._cuts_ms(cuts_late):
             expected = [self._up_to(signals, leg, last_ms) for leg, signals in enumerate(self._full)]
             try:
                 cut = self._run(last_ms, None)
@@ -89,11 +90,11 @@ class LookAheadCheck:
     def _up_to(self, signals: Signals, leg: int, last_ms: int) -> Signals:
         return up_to(signals, int(self._lines[leg].time_ms.searchsorted(last_ms, "right")) - 1)
 
-    def _cuts_ms(self) -> list[int]:
+    def _cuts_ms(self, cuts_late: bool) -> list[int]:
         """The opening time of each cut's last bar, on one clock for all the instruments."""
         times_ms = [line.time_ms[signals.bar] for line, signals in zip(self._lines, self._full, strict=True)]
         ticks = (np.concatenate(times_ms) - self._first_ms) // self._timeframe_ms
         sides, order = np.concatenate([signals.side for signals in self._full]), ticks.argsort(stable=True)
         count = (self._final_ms - self._first_ms) // self._timeframe_ms + 1
-        cuts = choose_cuts(count, ticks[order], sides[order], width=len(self._lines), late_share=1)
+        cuts = choose_cuts(count, ticks[order], sides[order], width=len(self._lines), late_share=cuts_late)
         return [self._first_ms + cut * self._timeframe_ms for cut in cuts]

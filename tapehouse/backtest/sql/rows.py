@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tapehouse.backtest.lookahead import differs
 from tapehouse.backtest.sql.sandbox import Sandbox
+from tapehouse.backtest.sql.tree import Statement
 from tapehouse.core.errors import StrategyError, did_you_mean
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.market import Bools, Ints
@@ -40,20 +41,26 @@ class SignalQuery:
     """A strategy's query, wrapped so that its rows come back as plain arrays."""
 
     def __init__(
-        self, sandbox: Sandbox, query: str, params: Mapping[str, Any], timelines: Sequence[Timeline], strategy: str
+        self, sandbox: Sandbox, query: Statement, params: Mapping[str, Any], lines: Sequence[Timeline], strategy: str
     ) -> None:
         self._connection = sandbox.connection
-        self._query, self._params, self._timelines, self._strategy = query, params, timelines, strategy
-        described = sandbox.column_types(query, params)
+        self._query, self._params, self._timelines, self._strategy = query, params, lines, strategy
+        described = sandbox.column_types(query.sql, query.arguments(params))
         self._check_columns([name.lower() for name, _ in described])
         self._types = {name.lower(): kind for name, kind in described}
         self._values = [name for name in self._types if name not in _KEYS]
-        columns = [self._time(), self._leg(), self._side(), *map(self._value, self._values)]
-        self._select = f"SELECT {', '.join(columns)} FROM ({query})"
+        self._codes = {"time_us": self._time(), "leg": self._leg(), "side": self._side()}
+        columns = self._codes | {name: self._value(name) for name in self._values}
+        self._columns = ", ".join(f"{sql} AS {quote_name(name)}" for name, sql in columns.items())
 
-    def run(self, last_ms: int | None = None) -> list[Signals]:
-        """One table for each timeline, from the rows of the bars that open by `last_ms`."""
-        rows: Rows = self._connection.execute(self._select, self._params).fetchnumpy()  # type: ignore[assignment]
+    def run(self, last_ms: int | None = None, quicker: Statement | None = None) -> list[Signals]:
+        """One table for each timeline, from the rows of the bars that open by `last_ms`.
+
+        `quicker` stands in for the query, and gives the same rows.
+        """
+        query = quicker or self._query
+        found = self._connection.execute(f"SELECT {self._columns} FROM ({query.sql})", query.arguments(self._params))
+        rows = cast(Rows, found.fetchnumpy())
         is_signal = rows["side"] != _NO_SIDE
         if "weight" in rows:
             is_signal |= ~np.isnan(rows["weight"])
@@ -93,7 +100,7 @@ class SignalQuery:
     def _time(self) -> str:
         if not self._types["time"].startswith(("TIMESTAMP", "DATE")):
             raise StrategyError(f"{self._strategy} returns time as {self._types['time']}. Return a bar's own `time`.")
-        return f"coalesce(epoch_us(time::TIMESTAMP), {_NO_TIME}) AS time_us"
+        return f"coalesce(epoch_us(time::TIMESTAMP), {_NO_TIME})"
 
     def _leg(self) -> str:
         keys = [key for key in ("exchange", "symbol") if key in self._types]
@@ -104,23 +111,21 @@ class SignalQuery:
         if len(set(tests)) < len(tests):
             raise StrategyError(f"{self._strategy} must return exchange too: it runs on one symbol on two exchanges.")
         cases = " ".join(f"WHEN {test} THEN {leg}" for leg, test in enumerate(tests))
-        return f"CASE {cases} ELSE {_UNKNOWN_SYMBOL} END AS leg"
+        return f"CASE {cases} ELSE {_UNKNOWN_SYMBOL} END"
 
     def _side(self) -> str:
         if "side" not in self._types:
-            return f"{_NO_SIDE} AS side"
+            return str(_NO_SIDE)
         cases = " ".join(f"WHEN '{name}' THEN {side}" for name, side in SIDES.items())
-        return (
-            f"CASE coalesce(lower(side::VARCHAR), '') {cases} WHEN '' THEN {_NO_SIDE} ELSE {_UNKNOWN_SIDE} END AS side"
-        )
+        return f"CASE coalesce(lower(side::VARCHAR), '') {cases} WHEN '' THEN {_NO_SIDE} ELSE {_UNKNOWN_SIDE} END"
 
     def _value(self, name: str) -> str:
         kind, column = self._types[name], quote_name(name)
         if _NUMBER_TYPE.fullmatch(kind):
-            return f"coalesce({column}::DOUBLE, 'NaN') AS {column}"
+            return f"coalesce({column}::DOUBLE, 'NaN')"
         if name in ORDER_COLUMNS:
             raise StrategyError(f"{self._strategy} returns {name} as {kind}. It must be a number.")
-        return f"coalesce({column}::VARCHAR, '') AS {column}"
+        return f"coalesce({column}::VARCHAR, '')"
 
     def _check_values(self, rows: Rows) -> None:
         symbols = ", ".join(line.instrument.symbol for line in self._timelines)
@@ -162,15 +167,15 @@ class SignalQuery:
     def _refuse(self, rows: Rows, is_bad: Bools, problem: str) -> None:
         if is_bad.any():
             first = np.flatnonzero(is_bad)[rows["time_us"][is_bad].argmin()]
-            self._raise_for({key: int(rows[key][first]) for key in ("time_us", "leg", "side")}, problem)
+            self._raise_for({key: int(rows[key][first]) for key in self._codes}, problem)
 
     def _raise_for(self, keys: Mapping[str, int], problem: str) -> NoReturn:
         """The arrays hold codes, so the row is looked up again as the user wrote it."""
-        codes = f"[{', '.join(sql.rpartition(' AS ')[0] for sql in (self._time(), self._leg(), self._side()))}]"
+        is_the_row = " AND ".join(f"{self._codes[key]} = {code}" for key, code in keys.items())
         names = [name for name in self._types if name != "time"]
         shown = ", ".join(f"{quote_name(name)}::VARCHAR" for name in names)
-        lookup = f"SELECT {shown} FROM ({self._query}) WHERE {codes} = {list(keys.values())} LIMIT 1"
-        row = self._connection.execute(lookup, self._params).fetchone() or ()
+        lookup = f"SELECT {shown} FROM ({self._query.sql}) WHERE {is_the_row} LIMIT 1"
+        row = self._connection.execute(lookup, self._query.arguments(self._params)).fetchone() or ()
         values = ", ".join(f"{name} {value!r}" for name, value in zip(names, row, strict=False) if value is not None)
         when = "" if keys["time_us"] == _NO_TIME else f" at {format_time(keys['time_us'] // 1000)}"
         raise StrategyError(f"{self._strategy}: the row{when} ({values}) {problem}")

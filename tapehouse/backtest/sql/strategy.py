@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import copy
 import hashlib
+import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import duckdb
 
 from tapehouse.backtest.sql.catalog import Catalog, Reading
+from tapehouse.backtest.sql.chain import drop_sorting, is_chain, looks_only_back
 from tapehouse.backtest.sql.check import LookAheadCheck
 from tapehouse.backtest.sql.header import Value, parse_header
-from tapehouse.backtest.sql.reuse import BARS_WITH_WINDOWS, SharedWindows, Statement, share_windows
+from tapehouse.backtest.sql.reuse import BARS_WITH_WINDOWS, take_windows, window_columns
 from tapehouse.backtest.sql.rows import SignalQuery, Timeline
 from tapehouse.backtest.sql.sandbox import Sandbox
 from tapehouse.backtest.sql.sources import Source, bars_source, file_source, with_columns
 from tapehouse.backtest.sql.syntax import read_mentions, single_query
+from tapehouse.backtest.sql.tree import Node, Statement, nodes, parse, to_statement
 from tapehouse.core.errors import StrategyError, did_you_mean
+from tapehouse.trading.reuse import shared_cache
 from tapehouse.trading.signals import Signals
 
 if TYPE_CHECKING:
@@ -31,6 +36,12 @@ if TYPE_CHECKING:
 
 # Closing a file ends every lock that the process holds on it, so only one sandbox at a time opens the warehouse.
 _ATTACHMENT = threading.Lock()
+_MOST_THREADS = 8
+
+
+class _Sharing(NamedTuple):
+    query: Statement
+    windows: Mapping[str, Statement]
 
 
 class SqlStrategy:
@@ -62,24 +73,20 @@ class SqlStrategy:
         *,
         check: bool = True,
     ) -> list[Signals]:
-        """One table for each history. With `check`, look-ahead is refused; without, indicators are kept for reuse."""
-        if len(histories) > 1 and self._mentions.words.isdisjoint({"symbol", "weight"}):
-            # Written for one instrument: each gets a `bars` of its own.
-            return [self.signals(params, [one], timeframe_ms, warehouse, check=check)[0] for one in histories]
-        timelines = [Timeline(history.instrument, history.bars(timeframe_ms).time_ms) for history in histories]
-        with self._open(warehouse) as (sandbox, reading):
-            texts = {value.lower() for value in params.values() if isinstance(value, str)}
-            bars = bars_source(histories, timeframe_ms, replace(reading.mentions, words=reading.mentions.words | texts))
-            sources = [bars, *reading.sources.values()]
-            sandbox.furnish(sources, reading.definitions.values(), _end_ms(histories, timeframe_ms))
-            statement = Statement(self._query, tuple(self._mentions.parameters))
-            if not check and len(histories) == 1:
-                statement = self._with_shared_windows(sandbox, bars, params, histories[0], timeframe_ms) or statement
-            query = SignalQuery(sandbox, statement.sql, statement.arguments(params), timelines, self.name)
-            full = query.run()
-            if check and any(len(line.time_ms) for line in timelines):
-                LookAheadCheck(sandbox, query, timelines, timeframe_ms, full).enforce()
-        return full
+        """One table for each history. With `check`, look-ahead is refused."""
+        if len(histories) == 1 or not self._mentions.words.isdisjoint({"symbol", "weight"}):
+            return self._signals(params, histories, timeframe_ms, warehouse, check)
+
+        # It is written for one instrument, so each gets a `bars` of its own.
+        def run(history: History) -> Signals:
+            is_checked = check and (history is histories[0] or not self._cannot_look_ahead(params))
+            [signals] = self._signals(params, [history], timeframe_ms, warehouse, is_checked)
+            return signals
+
+        if shared_cache():  # a sweep, which deals out the cores itself
+            return list(map(run, histories))
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+            return list(pool.map(run, histories))
 
     def fingerprint(self, end_ms: int, warehouse: Warehouse | None) -> dict[str, str]:
         """A digest of each file, table, view and macro that the query reads besides `bars`, as known by `end_ms`."""
@@ -105,24 +112,72 @@ class SqlStrategy:
         twin._carried = reading
         return twin
 
-    def _with_shared_windows(
+    def _signals(
+        self,
+        params: Mapping[str, Any],
+        histories: Sequence[History],
+        timeframe_ms: int,
+        warehouse: Warehouse | None,
+        check: bool,
+    ) -> list[Signals]:
+        timelines = [Timeline(history.instrument, history.bars(timeframe_ms).time_ms) for history in histories]
+        with self._open(warehouse) as (sandbox, reading):
+            texts = {value.lower() for value in params.values() if isinstance(value, str)}
+            bars = bars_source(histories, timeframe_ms, replace(reading.mentions, words=reading.mentions.words | texts))
+            end_ms = max((int(line.time_ms[-1]) + timeframe_ms for line in timelines if len(line.time_ms)), default=0)
+            sandbox.furnish([bars, *reading.sources.values()], reading.definitions.values(), end_ms)
+            as_written = Statement(self._query, frozenset(self._mentions.parameters))
+            query, full = SignalQuery(sandbox, as_written, params, timelines, self.name), None
+            if len(histories) == 1:
+                with suppress(duckdb.Error):  # the error is to show the user's own text
+                    if quicker := self._quicker(sandbox, bars, params, histories[0], timeframe_ms):
+                        full = query.run(quicker=quicker)
+            full = full or query.run()
+            if check and end_ms:
+                # The cuts run the query as it is written, so they also test what was made of it.
+                cuts_late = not self._cannot_look_ahead(params)
+                LookAheadCheck(sandbox, query, timelines, timeframe_ms, full).enforce(cuts_late=cuts_late)
+        return full
+
+    def _quicker(
         self, sandbox: Sandbox, bars: Source, params: Mapping[str, Any], history: History, timeframe_ms: int
     ) -> Statement | None:
-        if self._shared is None:
-            return None
-        time_ms = history.bars(timeframe_ms).time_ms
-        data = history.whole or history, timeframe_ms, len(history.minutes), time_ms[:1].tobytes()
-        if not (columns := self._shared.columns(sandbox, params, data)):
-            return None
-        sandbox.add(with_columns(bars, BARS_WITH_WINDOWS, columns))
-        return self._shared.query
+        """A form of the query that gives the same rows sooner."""
+        if (cache := shared_cache()) and self._sharing:
+            time_ms = history.bars(timeframe_ms).time_ms
+            identity = history.whole or history, timeframe_ms, len(history.minutes), time_ms[:1].tobytes()
+            if columns := window_columns(self._sharing.windows, params, sandbox, cache, identity):
+                sandbox.add(with_columns(bars, BARS_WITH_WINDOWS, columns))
+                return self._sharing.query
+        return self._unsorted
+
+    def _cannot_look_ahead(self, params: Mapping[str, Any]) -> bool:
+        return self._chain is not None and looks_only_back(self._chain, params)
 
     @cached_property
-    def _shared(self) -> SharedWindows | None:
+    def _chain(self) -> Node | None:
+        if self._needs_warehouse or self._files:
+            return None
+        with Sandbox() as sandbox:
+            return tree if is_chain(tree := parse(sandbox.connection, self._query)) else None
+
+    @cached_property
+    def _unsorted(self) -> Statement | None:
+        if self._chain is None or not any(nodes(self._chain, "WINDOW")):
+            return None
+        with Sandbox() as sandbox:
+            drop_sorting(tree := parse(sandbox.connection, self._query))
+            return to_statement(sandbox.connection, tree)
+
+    @cached_property
+    def _sharing(self) -> _Sharing | None:
         if "bars" in self._mentions.subqueries or self._mentions.functions - _built_in_functions():
             return None
         with Sandbox() as sandbox:
-            return share_windows(sandbox.connection, self._query)
+            windows = take_windows(sandbox.connection, tree := parse(sandbox.connection, self._query))
+            if self._chain:
+                drop_sorting(tree)
+            return _Sharing(to_statement(sandbox.connection, tree), windows) if windows else None
 
     @contextmanager
     def _open(self, warehouse: Warehouse | None) -> Iterator[tuple[Sandbox, Reading]]:
@@ -170,8 +225,3 @@ def _built_in_functions() -> frozenset[str]:
     with Sandbox() as sandbox:
         listed = sandbox.connection.execute("SELECT DISTINCT function_name FROM duckdb_functions()").fetchall()
     return frozenset(name for (name,) in listed)
-
-
-def _end_ms(histories: Sequence[History], timeframe_ms: int) -> int:
-    times = (history.bars(timeframe_ms).time_ms for history in histories)
-    return max((int(time_ms[-1]) + timeframe_ms for time_ms in times if len(time_ms)), default=0)

@@ -3,6 +3,7 @@ import pytest
 
 from tapehouse.backtest.sql import reuse
 from tapehouse.backtest.sql.strategy import SqlStrategy
+from tapehouse.trading.reuse import ArrayCache, reusing
 
 MEAN = "avg(close) OVER (ORDER BY time ROWS $n - 1 PRECEDING)"
 
@@ -29,8 +30,9 @@ def strategy(select, folder):
 )
 def test_sharing_windows_changes_no_byte(history, walk, tmp_path, monkeypatch, select, is_shared):
     whole, swept = history(walk(3000)), strategy(select, tmp_path)
-    uses, with_shared = [], SqlStrategy._with_shared_windows
-    monkeypatch.setattr(SqlStrategy, "_with_shared_windows", lambda *all: uses.append(with_shared(*all)) or uses[-1])
+    cache, uses, quicker = ArrayCache(2**30), [], SqlStrategy._quicker
+    monkeypatch.setattr(SqlStrategy, "_quicker", lambda *_: None)
+    monkeypatch.setattr(swept, "_quicker", lambda *all: uses.append(quicker(swept, *all)) or uses[-1])
     times = whole.minutes.time_ms
     for part, n, k in [
         (whole, 5, 1.0),
@@ -38,17 +40,19 @@ def test_sharing_windows_changes_no_byte(history, walk, tmp_path, monkeypatch, s
         (whole, 70, 2.0),
         (whole.between(times[9], times[-1]), 5, 1.0),
     ]:
-        [shared] = swept.signals({"n": n, "k": k}, [part], 60_000, None, check=False)
+        with reusing(cache):
+            [shared] = swept.signals({"n": n, "k": k}, [part], 60_000, None, check=False)
         [plain] = strategy(select, tmp_path).signals({"n": n, "k": k}, [part], 60_000, None)
         assert len(plain) > 0
         np.testing.assert_equal(vars(shared), vars(plain))
-    assert all(uses) if is_shared else not any(uses)
+    assert [bool(use and reuse.BARS_WITH_WINDOWS in use.sql) for use in uses] == [is_shared] * 4
 
 
 def test_a_window_is_computed_once_for_each_value_of_its_own_parameters(history, walk, tmp_path, monkeypatch):
     computed, compute = [], reuse._compute
     monkeypatch.setattr(reuse, "_compute", lambda *all: computed.append(all[-1]) or compute(*all))
     one, swept = history(walk(100)), strategy(f"{MEAN} * $k AS feature_x FROM bars", tmp_path)
-    for n, k in [(5, 1.0), (6, 1.0), (5, 2.0), (6, 2.0)]:
-        swept.signals({"n": n, "k": k}, [one], 60_000, None, check=False)
+    with reusing(ArrayCache(2**30)):
+        for n, k in [(5, 1.0), (6, 1.0), (5, 2.0), (6, 2.0)]:
+            swept.signals({"n": n, "k": k}, [one], 60_000, None)
     assert computed == [{"n": 5}, {"n": 6}]
