@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from tapehouse.analytics.metrics import compute_metrics, daily_returns
@@ -31,6 +31,9 @@ if TYPE_CHECKING:
 
 _MAX_SHIPPED_TAPE_BYTES = 32 * 2**20
 _MAX_SHIPPED_ROWS = 20_000_000
+_CACHED_INDICATORS = 64
+_LEAST_CACHE_BYTES = 48 * 2**20
+_MOST_CACHE_BYTES = 256 * 2**20  # loky restarts a worker that has grown by 300 MB
 
 
 class SweepJob:
@@ -45,28 +48,19 @@ class SweepJob:
         replays_book: bool = False,
     ) -> None:
         self.variator, self.period, self.warehouse = variator, period, warehouse
-        share = MAX_TAPE_BYTES // len(feeds)
-        self.feeds = [
-            feed
-            if feed.tape is None or isinstance(feed.tape, Tape)
-            else replace(feed, tape=CachedTape(feed.tape, share))
-            for feed in feeds
-        ]
+        self._hourly = variator.with_settings(equity_interval="1h")  # which gives the same metrics as finer rows
+        self.feeds = [_with_cached_tape(feed, MAX_TAPE_BYTES // len(feeds)) for feed in feeds]
         self._data, self._replays_book = MarketData(warehouse, self.feeds), replays_book
         if replays_book:
             from tapehouse.backtest.book.data import BookData
 
             self._data = BookData(warehouse, self.feeds)
-        self._indicators: ArrayCache | None = ArrayCache()
+        wanted_bytes = _CACHED_INDICATORS * sum(feed.minutes.close.nbytes for feed in feeds)
+        self._indicators: ArrayCache | None = ArrayCache(min(max(wanted_bytes, _LEAST_CACHE_BYTES), _MOST_CACHE_BYTES))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SweepJob, (
-            self.variator,
-            [_bare(feed) for feed in self.feeds],
-            self.period,
-            self.warehouse,
-            self._replays_book,
-        )
+        feeds = list(map(_bare, self.feeds))
+        return SweepJob, (self.variator, feeds, self.period, self.warehouse, self._replays_book)
 
     @property
     def config(self) -> RunConfig:
@@ -78,25 +72,22 @@ class SweepJob:
 
     @property
     def calls_python(self) -> bool:
-        return (
-            self._replays_book or self.config.settings.has_gate or any(program.is_called for program in self.programs)
-        )
+        is_called = any(program.is_called for program in self.programs)
+        return is_called or self._replays_book or self.config.settings.has_gate
 
     def trial(self, task: Task) -> Trial:
         try:
             simulation = self.simulate(task)
         except LookAheadError as error:
-            raise LookAheadError(
-                f"{error}\nIt ran with {describe_params(task.params)}." if task.params else error
-            ) from None
+            ran_with = f"\nIt ran with {describe_params(task.params)}." if task.params else ""
+            raise LookAheadError(f"{error}{ran_with}") from None
         except MemoryError:
             raise
         except Exception as error:
             if isinstance(error.__cause__, MemoryError):
                 raise MemoryError from None
-            return Trial(
-                task.number, task.params, {}, error=str(error) if isinstance(error, TapehouseError) else repr(error)
-            )
+            message = str(error) if isinstance(error, TapehouseError) else repr(error)
+            return Trial(task.number, task.params, {}, error=message)
         ledger, plan = ledger_of(simulation), simulation.plan
         simulation.release()
         first_day = plan.span.start_ms // DAY_MS - task.period.start_ms // DAY_MS
@@ -112,19 +103,15 @@ class SweepJob:
         )
 
     def simulate(self, task: Task) -> Simulation:
-        """With hourly equity rows, which give the same metrics as finer ones."""
+        """With hourly equity rows."""
 
         def run(indicators: ArrayCache | None) -> Simulation:
-            plan = self._plan(task.params, task.period)
-            plan.config = plan.config.model_copy(
-                update={"settings": plan.settings.model_copy(update={"equity_interval": "1h"})}
-            )
-            simulation = new_simulation(plan, check=task.check)
+            simulation = new_simulation(self._plan(self._hourly, task.params, task.period), check=task.check)
             with reusing(indicators):
                 simulation.run()
             return simulation
 
-        if task.check or self._indicators is None:
+        if self._indicators is None:
             return run(None)
         with suppress(StrategyError):
             return run(self._indicators)
@@ -133,13 +120,12 @@ class SweepJob:
         return simulation
 
     def backtest(self, params: Mapping[str, Any], period: Period) -> BacktestResult:
-        simulation = new_simulation(self._plan(params, period))
+        simulation = new_simulation(self._plan(self.variator, params, period))
         simulation.run()
         return BacktestResult(record_of(simulation))
 
-    def _plan(self, params: Mapping[str, Any], period: Period) -> Plan:
-        dates = {"start": format_time(period.start_ms), "end": format_time(period.end_ms)}
-        plan = make_plan(self.variator.variant(params, **dates), self._data)
+    def _plan(self, variator: Variator, params: Mapping[str, Any], period: Period) -> Plan:
+        plan = make_plan(variator.variant(params, **_dates_of(period)), self._data)
         for entry in plan.entries:
             is_short = any(held.from_ms < plan.feeds[one].span.start_ms for one, held in entry.histories.items())
             if is_short and (self.config.start or entry.config.start):
@@ -180,6 +166,17 @@ class SweepJob:
             for feed in self.feeds
         ]
         return SweepJob(Variator(self.config.model_copy(update={"strategies": entries})), feeds, self.period, None)
+
+
+@lru_cache
+def _dates_of(period: Period) -> Mapping[str, str]:
+    return {"start": format_time(period.start_ms), "end": format_time(period.end_ms)}
+
+
+def _with_cached_tape(feed: Feed, max_bytes: int) -> Feed:
+    if feed.tape is None or isinstance(feed.tape, Tape):
+        return feed
+    return replace(feed, tape=CachedTape(feed.tape, max_bytes))
 
 
 def _bare(feed: Feed) -> Feed:

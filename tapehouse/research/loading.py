@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tapehouse.backtest.config import RunConfig, validated
+from tapehouse.backtest.config import RunConfig
 from tapehouse.backtest.data import Feed, MarketData
 from tapehouse.backtest.plan import Plan, make_plan
 from tapehouse.backtest.programs import load_program
-from tapehouse.backtest.settings import Settings
 from tapehouse.core.errors import DataError, InputError, TapehouseError
 from tapehouse.core.market import Tape
 from tapehouse.core.times import MINUTE_MS, parse_timeframe
@@ -52,8 +51,7 @@ def load_job(variator: Variator, axes: Sequence[Axis], data: MarketData, *, is_w
     varies_data = is_windowed or any(axis.path == ALONE or is_of_symbols(variator, axis) for axis in axes)
     if varies_data and variator.config.settings.intrabar == "tape" and _is_partly_taped(feeds, Span(*period)):
         log.warning("Trades are held for only a part of this data. So that runs compare, all use intrabar = path.")
-        settings = validated(Settings, variator.config.settings.model_dump() | {"intrabar": "path"})
-        variator = Variator(variator.config.model_copy(update={"settings": settings}))
+        variator = variator.with_settings(intrabar="path")
     if variator.config.settings.intrabar == "tape":
         feeds = [_with_tape_read(feed, MAX_TAPE_BYTES // len(feeds)) for feed in feeds]
     return SweepJob(variator, feeds, period, data.warehouse)

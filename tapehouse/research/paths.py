@@ -49,6 +49,10 @@ class Variator:
         self._entries = [_plain(entry) for entry in config.strategies]
         self._places: dict[str, list[Place]] = {}
 
+    def with_settings(self, **changes: Any) -> Variator:
+        settings = validated(Settings, self.config.settings.model_dump(exclude_unset=True) | changes)
+        return Variator(self.config.model_copy(update={"settings": settings}))
+
     def places(self, path: str) -> list[Place]:
         """A bare name is a strategy's parameter before it is a setting."""
         if path not in self._places:
@@ -89,16 +93,18 @@ class Variator:
                 else:
                     own = [value[turn] if isinstance(value, list) else value] if keys == SYMBOLS else value
                     entries[strategy] = _with(entries[strategy], keys, own)
-        strategies = []
-        for index, (config, entry) in enumerate(zip(self.config.strategies, entries, strict=True)):
-            if values.get(ALONE, config.name) == config.name:
-                # Those that are not varied stay as they were given: they may be any Python object.
-                base = self._entries[index]["params"]
-                varied = {name: value for name, value in entry["params"].items() if value is not base[name]}
-                changes = {"params": config.params | varied, "strategy": self._program(index)}
-                strategies.append(config.model_copy(update=entry | changes))
+        names = [config.name for config in self.config.strategies]
+        strategies = [
+            self._changed(at, entries[at]) for at, name in enumerate(names) if values.get(ALONE, name) == name
+        ]
         checked = self.config.settings if settings is self._settings else validated(Settings, settings)
         return self.config.model_copy(update={"settings": checked, "strategies": strategies, **fields})
+
+    def _changed(self, strategy: int, entry: dict[str, Any]) -> StrategyConfig:
+        """Parameters that are not varied stay as they were given: they may be any Python object."""
+        config, base = self.config.strategies[strategy], self._entries[strategy]["params"]
+        varied = {name: value for name, value in entry["params"].items() if value is not base[name]}
+        return config.model_copy(update=entry | {"params": config.params | varied, "strategy": self._program(strategy)})
 
     def _program(self, strategy: int) -> Program:
         """A Strategy instance holds the state of a run, so each run gets a copy."""
