@@ -1,38 +1,39 @@
-"""numba's `njit`, with a disk cache that is safe across files and works from a read-only install."""
+"""numba's `njit`, set to compile a kernel and its subroutines as one program.
+
+numba alone would optimise and assemble each subroutine again for every caller above it. That takes two thirds as long
+again, and gives slower code.
+"""
 
 from __future__ import annotations
 
-import hashlib
-import logging
-import re
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching
+from llvmlite.binding import Linkage
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
-from numba.core.runtime import rtsys
-from platformdirs import user_cache_path
+
+from tapehouse.core.kernel_cache import KernelCache
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_PACKAGE = Path(__file__).parent.parent
-_OWN_IMPORT = re.compile(rb"^from tapehouse\.([\w.]+) import", re.MULTILINE)
+_OPTIONS = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: _Function) -> _Function:
     """Compile a function that Python calls. It releases the GIL, and is compiled once for each version of its code."""
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-    dispatcher._cache = _KernelCache(function)
+    dispatcher = numba.jit(**_OPTIONS, nogil=True, pipeline_class=_KernelCompiler)(function)
+    dispatcher._cache = KernelCache(function)
     return cast(_Function, dispatcher)
 
 
 def subroutine(function: _Function) -> _Function:
     """Compile a function that only kernels call, and that allocates nothing. It is cached as part of them."""
-    options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return cast(_Function, _Subroutine(function, targetoptions={"nopython": True, **options}))
+    options = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
+    return cast(_Function, _Subroutine(function, targetoptions=options, pipeline_class=_SubroutineCompiler))
 
 
 def inlined(function: _Function) -> _Function:
@@ -49,58 +50,34 @@ class _Subroutine(CPUDispatcher):  # type: ignore[misc]
         return super().get_call_template(tuple(map(numba.types.unliteral, plain)), kws)
 
 
-@cache
-def _source(path: Path) -> bytes:
-    return path.read_bytes() if path.is_file() else b""
+class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.linkage == Linkage.linkonce_odr:
+                function.linkage = Linkage.internal  # which frees LLVM to inline it, and to change how it is called
+        super()._optimize_final_module()
 
 
-@cache
-def _digest(path: Path) -> str:
-    """Of a module and all of the package that it imports: numba's own stamp misses a callee in another file."""
-    seen, pending = set(), [path]
-    while pending:
-        if (module := pending.pop()) not in seen:
-            seen.add(module)
-            imported = (name.decode().split(".") for name in _OWN_IMPORT.findall(_source(module)))
-            pending += (_PACKAGE.joinpath(*parts).with_suffix(".py") for parts in imported)
-    return hashlib.sha256(b"".join(map(_source, sorted(seen))) + numba.__version__.encode()).hexdigest()[:20]
+class _SubroutineLibrary(JITCodeLibrary):  # type: ignore[misc]
+    """It is only ever linked into a kernel, so it needs no machine code of its own."""
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
-class _Locator(caching.UserWideCacheLocator):  # type: ignore[misc]
-    def get_cache_path(self) -> str:
-        root = Path(numba.config.CACHE_DIR or user_cache_path("tapehouse") / "kernels")
-        return str(root / self.get_source_stamp())
+class _KernelCompiler(Compiler):  # type: ignore[misc]
+    library_class: Any = _KernelLibrary
 
-    def get_source_stamp(self) -> str:
-        return _digest(Path(self._py_file))
-
-    def ensure_cache_path(self) -> None:
-        """numba probes the folder for each function at import. Here it is made when there is something to save."""
+    def __init__(self, typing_context: Any, target_context: Any, no_library: None, *rest: Any) -> None:
+        library = self.library_class(target_context.codegen(), "tapehouse")
+        library.enable_object_caching()
+        super().__init__(typing_context, target_context, library, *rest)
 
 
-class _CacheImpl(caching.CompileResultCacheImpl):  # type: ignore[misc]
-    _locator_classes = (_Locator,)
-
-
-class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
-    _impl_class = _CacheImpl
-
-    def load_overload(self, signature: object, target_context: object) -> object:
-        # numba's own method first imports all that it can compile, SciPy included, which cached code does not need.
-        rtsys.initialize(target_context)
-        compiled = self._load_overload(signature, target_context)
-        if compiled is None:
-            _announce_compiling()
-        return compiled
-
-    def save_overload(self, signature: object, compiled: object) -> None:
-        try:
-            Path(self.cache_path).mkdir(parents=True, exist_ok=True)
-            super().save_overload(signature, compiled)
-        except OSError as error:
-            logging.getLogger(__name__).warning(f"Compiled code was not kept: {error}. Set NUMBA_CACHE_DIR.")
-
-
-@cache
-def _announce_compiling() -> None:
-    logging.getLogger(__name__).warning("Compiling for this machine. Later runs reuse the result.")
+class _SubroutineCompiler(_KernelCompiler):
+    library_class = _SubroutineLibrary
