@@ -35,7 +35,7 @@ COMMANDS = {
     },
     "Backtests": {
         "backtest": ("backtest.commands:backtest", "Run a strategy and store the result."),
-        "rerun": ("backtest.commands:rerun", "Repeat a stored run, or say what has changed."),
+        "rerun": ("research.rerun:rerun", "Repeat a stored run, or say what has changed."),
         "convert": ("backtest.hamster.commands:convert", "Turn hamster-bot's files into a config."),
         "runs": ("analytics.commands:runs", "List stored runs."),
         "report": ("analytics.commands:report", "Build a run's HTML report."),

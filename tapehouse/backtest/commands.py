@@ -1,4 +1,4 @@
-"""`backtest` and `rerun`."""
+"""`backtest`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from typing import Any
 
 import click
 
-from tapehouse.backtest import rerun as rerunning
 from tapehouse.backtest.engine import BacktestEngine
 from tapehouse.backtest.options import base_url_option, config_from_options, offline_option, run_options
 from tapehouse.backtest.outputs import Outputs, output_options
@@ -58,25 +57,3 @@ def backtest(db: Path, /, offline: bool, base_url: str | None, as_json: bool, **
         print_json(result.to_json())
     else:
         result.print_summary()
-
-
-@click.command()
-@click.argument("run")
-@json_option
-@click.pass_context
-def rerun(ctx: click.Context, run: str, as_json: bool) -> None:
-    """Repeat RUN, an id or `last`, from its stored settings and source. Exits 1 if the result is not the same."""
-    with _printing_aside(as_json):
-        repeated = rerunning.rerun(Warehouse(ctx.obj), run)
-    original, result = repeated.original, repeated.result
-    if as_json:
-        verdict = {"original_run_id": original.run_id, "identical": repeated.is_identical, "changes": repeated.changes}
-        print_json(result.to_json() | verdict)
-    elif repeated.is_identical:
-        same = f"Run {result.run_id} is identical to {original.run_id}: the same trades, fills and equity, to the byte."
-        click.echo("\n".join([same, *repeated.changes]))
-    else:
-        click.echo("\n".join([f"Run {result.run_id} differs from {original.run_id}.", *repeated.changes]))
-        for name in ("total_trades", "net_pnl", "max_drawdown_pct"):
-            click.echo(f"{name}: was {original.metrics[name]}, is {result.metrics[name]}")
-    ctx.exit(0 if repeated.is_identical else 1)

@@ -88,6 +88,23 @@ def read_calls(source: Any, timezone: str | None = None, date_order: DateOrder |
     return sorted(calls, key=lambda call: (call.time_ms, call.symbol, call.side, call.channel))
 
 
+def calls_as_json(calls: Iterable[Call]) -> str:
+    """Calls that are not yet merged, as a file that `read_calls` reads back the same."""
+    items = (
+        {
+            "ts": call.time_ms,
+            "symbol": call.symbol,
+            "direction": direction_of(call.side),
+            "channel": call.channel,
+            "id": call.ids[0],
+            "zone_low": call.zone_low,
+            "zone_high": call.zone_high,
+        }
+        for call in calls
+    )
+    return "[\n" + ",\n".join(map(json.dumps, items)) + "\n]\n"
+
+
 def merge_calls(calls: Iterable[Call], within_minutes: int) -> list[Call]:
     """Later posts add only their ids: the signal was traded before they were known."""
     merged: list[Call] = []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -170,9 +169,14 @@ def _was_reached(orders: Orders, row: int) -> bool:
 
 
 def run_of(
-    simulation: Simulation, results: Sequence[Result], dropped: Sequence[Decision], name: str, notes: Sequence[str]
+    simulation: Simulation,
+    results: Sequence[Result],
+    dropped: Sequence[Decision],
+    name: str,
+    notes: Sequence[str],
+    sources: Mapping[str, str],
 ) -> BacktestResult:
-    """Its source is the list of decisions, and it counts the signals that never reached the exchange."""
+    """It counts the signals that never reached the exchange."""
     record = record_of(simulation)
     not_traded = dict(record.notes.not_traded)
     causes = [decision.dropped for decision in dropped] + [one.reason for one in results if one.reason == "no_data"]
@@ -180,6 +184,5 @@ def run_of(
     not_traded |= {str(cause): len(rows) for cause, rows in rows_by(causes).items()}
     # No trade is held across a gap, and the days between signals are not holes in the data.
     run_notes = replace(record.notes, not_traded=not_traded, gaps=(), assumptions=[*notes, *record.notes.assumptions])
-    source = "[\n" + ",\n".join(json.dumps(result.decision.to_json()) for result in results) + "\n]\n"
     config = {**record.config, "name": name}
-    return BacktestResult(replace(record, config=config, sources={"signals.json": source}, notes=run_notes))
+    return BacktestResult(replace(record, config=config, sources=sources, notes=run_notes))

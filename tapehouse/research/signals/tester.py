@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -11,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 from tapehouse.analytics.result import BacktestResult
 from tapehouse.backtest.config import nested, validated
-from tapehouse.core.errors import InputError
+from tapehouse.core.errors import DataError, InputError
 from tapehouse.core.terminal import Progress, no_progress
 from tapehouse.core.times import MINUTE_MS, Moment, format_time
-from tapehouse.research.signals.calls import Call, merge_calls, read_calls
+from tapehouse.research.signals import CALLS_SOURCE, REPLAY_SOURCE
+from tapehouse.research.signals.calls import Call, calls_as_json, merge_calls, read_calls
 from tapehouse.research.signals.candles import Candles, CandleSource, Given
 from tapehouse.research.signals.decisions import Decision, Rulebook, decide
 from tapehouse.research.signals.fitted import FittedPlan, Statistics, load_plan, store_plan
@@ -24,6 +26,7 @@ from tapehouse.research.signals.replay import reach_ms
 from tapehouse.research.signals.results import Result, run_of, statistics_of, trade
 from tapehouse.research.signals.settings import DEFAULT_EXITS, Rules, SignalSettings
 from tapehouse.warehouse.cells import DateOrder
+from tapehouse.warehouse.run_types import RunHeader
 from tapehouse.warehouse.spans import Span
 from tapehouse.warehouse.warehouse import Warehouse
 
@@ -100,7 +103,8 @@ class SignalTester:
 
     def backtest(self, signals: Any, *, name: str | None = None, store: bool = True) -> SignalBacktest:
         """The same decisions as `plan`, each with its result."""
-        calls, rulebook = self._read(signals), self._rulebook
+        posts, rulebook = read_calls(signals, self._timezone, self._date_order), self._rulebook
+        calls = merge_calls(posts, self.settings.merge_minutes)
         candles = self._load(calls, rulebook.longest_lookback, max(rules.stale_minutes for rules in rulebook.all_rules))
         decisions = decide(calls, candles, rulebook)
         dropped = [decision for decision in decisions if decision.dropped]
@@ -114,7 +118,8 @@ class SignalTester:
             )
         if cut := sum(result.entered and result.truncated for result in results):
             notes.append(f"Trades that are truncated, as the candles end before their life does: {cut}.")
-        runs = [run_of(simulation, results, dropped, name or _name_of(signals), notes) for simulation in simulations]
+        name, sources = name or _name_of(signals), self._sources(posts, candles)
+        runs = [run_of(simulation, results, dropped, name, notes, sources) for simulation in simulations]
         if store and self.warehouse:
             for run in reversed(runs):
                 run.store(self.warehouse)
@@ -145,6 +150,20 @@ class SignalTester:
             store_plan(self.warehouse, plan)
         return plan
 
+    def _sources(self, posts: list[Call], candles: Mapping[str, Candles]) -> dict[str, str]:
+        """With candles from the warehouse, all that `repeat_run` needs."""
+        sources = {CALLS_SOURCE: calls_as_json(posts)}
+        if self._source.given is None:
+            # Named where it can be, so that it means the same when a second exchange holds a symbol.
+            exchanges = {held.feed and held.feed.instrument.exchange for held in candles.values()}
+            replay = {
+                "exchange": exchanges.pop() if len(exchanges) == 1 else self._source.exchange,
+                "settings": self.settings.model_dump(mode="json", exclude_unset=True),
+                "plan": self.fitted and self.fitted.model_dump(mode="json", exclude={"history"}),
+            }
+            sources[REPLAY_SOURCE] = json.dumps(replay, indent=2)
+        return sources
+
     def _read(self, signals: Any) -> list[Call]:
         return merge_calls(read_calls(signals, self._timezone, self._date_order), self.settings.merge_minutes)
 
@@ -152,6 +171,21 @@ class SignalTester:
         return self._source.load(
             calls, lambda call: Span(_before(call, lookback_minutes).start_ms, reach_ms(call, life_minutes))
         )
+
+
+def repeat_run(warehouse: Warehouse, original: RunHeader) -> BacktestResult:
+    """Decide about a stored run's calls again, under its own settings and plan, and store the new run."""
+    replay = json.loads(original.sources[REPLAY_SOURCE])
+    plan = replay["plan"] and FittedPlan(**replay["plan"], history=[])
+    tester = SignalTester(warehouse, plan=plan, exchange=replay["exchange"], offline=True, **replay["settings"])
+    repeated = tester.backtest(json.loads(original.sources[CALLS_SOURCE]), name=original.name, store=False)
+    symbols = {leg["symbol"] for leg in original.legs}
+    for run in repeated.runs:  # one for each settlement currency
+        if any(leg.instrument.symbol in symbols for leg in run.record.legs):
+            run.store(warehouse)
+            return run
+    causes = (result.cause for result in repeated.results if result.cause and result.decision.call.symbol in symbols)
+    raise DataError(f"No signal of run {original.run_id} can be traded any more. {next(causes, '')}".rstrip())
 
 
 def _before(call: Call, minutes: int) -> Span:

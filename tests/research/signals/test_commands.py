@@ -58,6 +58,7 @@ def test_each_settlement_currency_has_its_own_run(cli, db, calls, tmp_path):
     assert all(one["entered"] for one in printed["signals"])
     currencies = dict(Warehouse(db).query("SELECT run_id, currency FROM runs").values)
     assert [currencies[run_id] for run_id in printed["run_ids"]] == ["USDT", "BTC"]
+    assert all("is identical" in cli("rerun", run_id).stdout for run_id in printed["run_ids"])
 
 
 def test_signals_from_a_query(cli, calls):
@@ -100,3 +101,19 @@ def test_only_the_days_that_the_signals_need_are_fetched(cli, binance_mirror, tm
     ]
     days = sorted(asked[-14:-4] for asked in binance_mirror.asked(".zip") if "BTCUSDT" in asked)
     assert days == ["2024-10-03", "2024-12-10", "2024-12-11"]
+
+
+def test_a_run_is_repeated_without_its_file_or_its_plan(cli, db, calls, tmp_path):
+    cli("signals", "fit", calls, "--vary", "stale_minutes=30,60", "--vary", "squeeze_policy=veto,invert")
+    options = "--plan", "calls", "--set", "merge_minutes=30", "--set", "taker_fee=0.001", "--json"
+    first = json.loads(cli("signals", "backtest", calls, *options).stdout)
+    cli("signals", "fit", calls, *QUICK, "--set", "hard_stop=0.1")
+    calls.unlink()
+    Warehouse(db).import_files(tmp_path / "candles.csv", "other", "X")
+    again = json.loads(cli("rerun", first["run_id"], "--json").stdout)
+    assert (again["identical"], again["changes"]) == (True, [])
+    assert again["metrics"]["total_trades"] == sum(one["entered"] for one in first["signals"]) > 10
+
+    pd.DataFrame(walk(3 * 1440, 1)).to_csv(tmp_path / "candles.csv", index=False)
+    Warehouse(db).import_files(tmp_path / "candles.csv", "custom", "X")
+    assert "The data has changed: custom X bars." in cli("rerun", "last", status=1).stdout
