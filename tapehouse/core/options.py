@@ -23,10 +23,16 @@ class OutputFile(click.Path):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
         path = Path(value).expanduser()
-        if ctx and ctx.obj and path.resolve() == Path(ctx.obj).expanduser().resolve():
+        if ctx and ctx.obj and _is_part_of(path.resolve(), Path(ctx.obj).expanduser().resolve()):
             raise InputError(f"{path} is the warehouse, and was left alone. A result cannot take the place of it.")
         check_output(path, *self._suffixes)
         return path
+
+
+def _is_part_of(path: Path, warehouse: Path) -> bool:
+    """The file itself under any name, or the log that DuckDB would replay into it."""
+    is_same_file = path.exists() and warehouse.exists() and path.samefile(warehouse)
+    return is_same_file or path in (warehouse, warehouse.with_name(f"{warehouse.name}.wal"))
 
 
 def stacked(*options: Decorator) -> Decorator:

@@ -13,7 +13,8 @@ HTML = (".html", ".htm")
 def check_output(path: Path, *suffixes: str) -> None:
     """It may replace a file of its own kind only: `-o` typed for `--db` or `-f` must not cost the user that file."""
     nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
-    if nearest == path and not (path.is_file() and (path.suffix.lower() in suffixes or not path.stat().st_size)):
+    is_same_kind = path.resolve().suffix.lower() in suffixes
+    if nearest == path and not (path.is_file() and (is_same_kind or not path.stat().st_size)):
         raise InputError(f"{path} is another kind of file, and was left alone. Name one that ends in {suffixes[0]}.")
     if nearest != path and not nearest.is_dir():
         raise InputError(f"{path} cannot be written, as {nearest} is not a folder. Name another place.")

@@ -39,6 +39,17 @@ def test_an_output_that_cannot_be_written_is_refused_before_the_work(cli, tmp_pa
     assert "is not a folder" in cli(*command.split(), tmp_path / "file" / "deep" / "result", status=2).stderr
 
 
+def test_no_link_leads_an_output_into_the_warehouse_and_none_poses_as_its_log(cli, db, tmp_path):
+    db.write_text("data")
+    (tmp_path / "soft.csv").symlink_to(db)
+    (tmp_path / "hard.csv").hardlink_to(db)
+    for target in (tmp_path / "soft.csv", tmp_path / "hard.csv", f"{db}.wal"):
+        assert "left alone" in cli("runs", "-o", target, status=2).stderr
+    with pytest.raises(InputError, match="left alone"):
+        prepare_output(tmp_path / "soft.csv", ".csv")
+    assert db.read_text() == "data"
+
+
 def test_a_file_of_the_same_kind_may_be_replaced_and_folders_are_made(tmp_path):
     path = prepare_output(tmp_path / "a" / "b" / "RESULT.CSV", ".csv")
     path.write_text("old")
