@@ -75,6 +75,8 @@ class Link:
         """Calls that strategies are owed."""
         self.review: Callable[[MockOrderManager, int, dict[str, Any], bool], Order | None] | None = None
         """Sees each order first. It may change the terms, or give the order that is to stand in its place."""
+        self.review_change: Callable[[MockOrder, dict[str, Any]], None] | None = None
+        """Likewise sees, and may alter, each change to an open order."""
         self.tidy_at_id = 0
         self._queue = list(self.state.queue)
         self._fills_read = 0
@@ -233,6 +235,8 @@ class MockOrderManager:
         for name in terms.keys() - order.terms.keys() - {"quantity"}:
             raise InputError(f"The order has no {name} to modify. Cancel it and place another.")
         if order.is_open:
+            if self.link.review_change:
+                self.link.review_change(self.link.placed[order.id], terms)
             order.terms.update(terms)
             self._write(self.link.next_request(Action.MODIFY, self._leg_of(order), order.id), terms)
 

@@ -36,6 +36,7 @@ from tapehouse.warehouse.spans import Span
 if TYPE_CHECKING:
     from tapehouse.backtest.book.channels import Outbox
     from tapehouse.backtest.event_log import EventLog
+    from tapehouse.backtest.gates import Gate
 
 _HAS_NEWS, _ENDED = Stop.HAS_NEWS.value, Stop.ENDED.value
 _MOST_NEWS = 200_000
@@ -101,7 +102,7 @@ class Simulation:
         for leg in self.legs:
             MockOrderManager(self.link, self.markets[leg.history.instrument].instrument)
         self.notes: list[str] = []
-        self.gate: Any = None
+        self.gate: Gate | None = None
         self.gatekeeper: Gatekeeper | None = None
         self.schedules: list[Calls] = []
         self._trade_calls: dict[int, list[tuple[Callable[[Trade], None], int, int]]] = {}
@@ -207,16 +208,14 @@ class Simulation:
             self.exchange.set_signals(requests[0])
 
     def _open_gate(self) -> None:
-        from tapehouse.backtest.gates import GateLeg, build_gate
+        from tapehouse.backtest.gates import Gate, GateLeg
 
         legs = [
             GateLeg(leg.entry.name, leg.history, manager.market.is_inverse, leg.strategy)
             for leg, manager in zip(self.legs, self.link.managers, strict=True)
         ]
-        self.gate = build_gate(self.plan.settings, legs, self.plan.span.start_ms, self.plan.data.warehouse)
-        if self.gate is not None:
-            self.gatekeeper = Gatekeeper(self.gate, self.link)
-            self.link.review = self.gatekeeper.review
+        self.gate = Gate(self.plan.settings, legs, self.plan.span.start_ms, self.plan.data.warehouse)
+        self.gatekeeper = Gatekeeper(self.gate, self.link)
 
     def _seat(self, index: int, leg: RunLeg, strategy: Strategy) -> None:
         entry, rules, cursors = leg.entry, self.exchange.state.rules, list[Cursor]()

@@ -1,25 +1,21 @@
-"""The hook through which scoring, the risk engine or a model sizes or refuses each entry."""
+"""What scoring, a model and the risk engine are shown of an entry, and what they answer."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from tapehouse.core.ledger import Records
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """An order or signal that would open or add to a position, as it stands at the decision."""
 
     leg: int
     decision_ms: int
     side: int
     price: float
-    """Its limit price, or else the last price."""
-    quantity: float | None
-    """Base coin, where the strategy gave one."""
+    """Where it is expected to fill."""
     stop_price: float | None
     target_price: float | None
     features: Mapping[str, object]
@@ -48,7 +44,3 @@ class Verdict(NamedTuple):
     """Base coin, or None to leave the size as it is."""
     refusal: str | None = None
     """A cause in snake_case, which the summary counts. A refused reversal still closes the old position."""
-
-
-class EntryGate(Protocol):
-    def review(self, entry: Entry, account: Account) -> Verdict: ...

@@ -63,7 +63,7 @@ class RiskEngine:
 
         stop_distance = abs(entry.price - entry.stop_price)
         payoff = 1.0 if entry.target_price is None else abs(entry.target_price - entry.price) / stop_distance
-        stake = self.stake(equity, self._percentile(outlook.atr), outlook.regime, outlook.win_rate, payoff)
+        stake = self._stake(equity, self._percentile(outlook.atr), outlook.regime, outlook.win_rate, payoff)
         if stake <= 0:
             return Verdict(refusal="no_expected_gain")
         # An inverse wallet is in coin: a coin of position is a coin of notional, and its loss is paid at the stop.
@@ -72,7 +72,7 @@ class RiskEngine:
         )
         return Verdict(min(outlook.size_scale * stake / unit_loss, room / unit_notional))
 
-    def stake(self, equity: float, atr_percentile: float, regime: Regime, win_rate: float, payoff: float) -> float:
+    def _stake(self, equity: float, atr_percentile: float, regime: Regime, win_rate: float, payoff: float) -> float:
         """The money to lose at the stop. `payoff` is the target's distance over the stop's."""
         settings = self._settings
         if atr_percentile < settings.calm_percentile:
@@ -96,11 +96,11 @@ class RiskEngine:
         """Whether the day's closed trades have at any point lost the limit, of the equity without their result."""
         if (day_ms := bucket_start(now_ms, DAY_MS)) != self._day.start_ms:
             self._day = _Day(day_ms)
-        day, closed = self._day, account.closed_trades
-        for index in range(self._trades_seen, len(closed)):
-            if (trade := closed[index])["exit_ms"] >= day_ms:
-                day.pnl += float(trade["pnl"])
+        day, new = self._day, account.closed_trades[self._trades_seen :]
+        self._trades_seen += len(new)
+        for exit_ms, pnl in zip(new["exit_ms"].tolist(), new["pnl"].tolist(), strict=True):
+            if exit_ms >= day_ms:
+                day.pnl += pnl
                 day.lowest_pnl = min(day.lowest_pnl, day.pnl)
-        self._trades_seen = len(closed)
         day.is_halted |= day.lowest_pnl <= -self._settings.daily_loss_pct / 100 * (account.equity - day.pnl)
         return day.is_halted

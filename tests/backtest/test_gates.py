@@ -142,6 +142,51 @@ def test_signals_of_one_bar_cannot_pass_the_limit_of_open_trades():
     assert set(result.trades.groupby("decision_ms").size()) == {3}
 
 
+FLAT = Bars(BARS.time_ms[:10], *[np.full(10, 100.0)] * 4, np.full(10, 1e6))
+# 1% of 10,000, times 0.5 for unknown volatility, 0.7 for an unknown regime and 0.2 at even odds.
+FIRST_STAKE = 7
+
+
+def orders_of(act, **settings):
+    """What `act` returns on the first bar of a flat market."""
+    orders = []
+
+    class Once(Strategy):
+        def on_bar(self, bar):
+            if not orders:
+                orders.extend(act(self))
+
+    BacktestEngine(risk_engine=True, **FREE, **settings).run(Once, bars=FLAT)
+    return orders
+
+
+@pytest.mark.parametrize(("prices", "distance"), [([91], 1), ([94], 4), ([94, 92], 2), ([94, 90.5], 1)])
+def test_a_change_to_an_entry_cannot_raise_its_stake(prices, distance):
+    def act(strategy):
+        order = strategy.buy(50, limit_price=91, stop_loss=90)
+        for price in prices:
+            strategy.orders.modify(order, quantity=50, limit_price=price)
+        return [order]
+
+    [order] = orders_of(act)
+    assert (order.limit_price, order.quantity) == (prices[-1], pytest.approx(FIRST_STAKE / distance))
+
+
+def test_a_zone_is_sized_from_its_near_edge():
+    [order] = orders_of(lambda strategy: [strategy.buy(zone_low=91, zone_high=92, stop_loss=90)])
+    assert order.quantity == pytest.approx(FIRST_STAKE / 2)
+
+
+def test_an_entry_before_the_first_price_is_rejected():
+    class Early(Strategy):
+        def on_start(self):
+            self.order = self.buy(stop_loss=90)
+
+    early = Early()
+    BacktestEngine(risk_engine=True).run(early, bars=FLAT)
+    assert early.order.reason == "outside_window"
+
+
 @pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize("edge", [0.25, 0])
 def test_the_whole_loop_finds_a_planted_edge_and_none_in_a_random_walk(cli, db, tmp_path, edge, seed):

@@ -35,7 +35,7 @@ def account(equity=10_000, open_notional=0, open_trades=0, closed_trades=None):
 
 
 def entry(stop=98, target=None, side=1, time_ms=NOW):
-    return Entry(0, time_ms, side, 100, None, stop, target, {})
+    return Entry(0, time_ms, side, 100, stop, target, {})
 
 
 def size(order=None, holder=None, *, atr=CALM, regime=Regime.TREND_UP, win_rate=0.9, engine=None, **outlook):
@@ -98,7 +98,9 @@ def test_no_entry_risks_over_one_percent_or_passes_the_gross_limit(stop, win_rat
 
 
 def record(trades):
-    return TrackRecord(trades, np.array([True, False]), NOW, ScoreSettings())
+    track = TrackRecord({0}, ScoreSettings())
+    track.update(trades, NOW)
+    return track
 
 
 def test_the_score_is_win_rate_times_mean_r_with_a_sharpe_bonus():
