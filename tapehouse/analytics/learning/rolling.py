@@ -21,7 +21,7 @@ class RollingModel:
     def __init__(self, settings: RollingSettings) -> None:
         self._settings = settings
         self._entries: dict[tuple[int, int, int], Row] = {}
-        self._closed: Row = {"side": np.zeros(0)}
+        self._closed: Row = {name: np.zeros(0, np.int64) for name in ("side", *_OUTCOME)}
         """The latest closed trades in order of exit: their features, and the fields of _OUTCOME."""
         self._model: Model | None = None
         self._period = -1.0
