@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -56,10 +57,11 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: object, target_context: object) -> object:
         # numba's own method first imports all that it can compile, SciPy included, which cached code does not need.
         rtsys.initialize(target_context)
-        compiled = self._load_overload(signature, target_context)
-        if compiled is None:
-            _announce_compiling()
-        return compiled
+        with suppress(OSError):  # saving will say what is wrong with the folder
+            if compiled := self._load_overload(signature, target_context):
+                return compiled
+        _announce_compiling()
+        return None
 
     def save_overload(self, signature: object, compiled: object) -> None:
         try:
