@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import click
 
-from tapehouse.analytics.glossary import METRICS, format_metric
-from tapehouse.analytics.run_list import LISTED_METRICS, Condition, list_runs
-from tapehouse.core.options import OutputFile
+from tapehouse.analytics.glossary import METRICS
+from tapehouse.analytics.run_list import RunList, list_runs
+from tapehouse.core.options import Decorator, OutputFile
 from tapehouse.core.outputs import HTML, prepare_output
 from tapehouse.core.spreadsheet import write_csv
 from tapehouse.core.terminal import json_option, print_json, print_table
@@ -24,7 +22,7 @@ _ROWS_ON_SCREEN = 50
 log = logging.getLogger(__name__)
 
 
-def _output_option(description: str, *suffixes: str) -> Callable[[Any], Any]:
+def _output_option(description: str, *suffixes: str) -> Decorator:
     return click.option("-o", "--output", type=OutputFile(*suffixes), help=description)
 
 
@@ -54,17 +52,16 @@ def runs(
     if not (is_csv or as_json):
         limit = limit or _ROWS_ON_SCREEN
     listed = list_runs(Warehouse(db), where=where, search=search, sort=sort, ascending=ascending, limit=limit)
-    if is_csv:
-        write_csv(prepare_output(output, ".csv") if output else sys.stdout, *listed.as_table())
+    if output:
+        write_csv(prepare_output(output, ".csv"), *listed.as_table())
     if as_json:
         print_json(listed.runs)
     elif output:
         click.echo(f"Wrote {len(listed.runs):,} runs to {output}")
-    elif not is_csv:
-        asked_for = (sort.lower(), *(Condition.parse(text).field for text in where))
-        _print_runs(listed.runs, [name for name in dict.fromkeys((*LISTED_METRICS, *asked_for)) if name in METRICS])
-        if listed.matching > len(listed.runs):
-            log.info(f"These are {len(listed.runs):,} of {listed.matching:,} runs. Raise --limit to see more.")
+    elif is_csv:
+        write_csv(sys.stdout, *listed.as_table())
+    else:
+        _print_runs(listed)
 
 
 @click.command()
@@ -87,8 +84,7 @@ def report(
     warehouse = Warehouse(db)
     assessment = assess(load_whole_run(warehouse, run), paths=paths, seed=seed)
     header = assessment.run.header
-    sections = [name.strip() for names in without for name in names.split(",")]
-    page = render_report(assessment, stored_minutes(warehouse, header), without=sections)
+    page = render_report(assessment, stored_minutes(warehouse, header), without=_names(without))
     path = write_page(output or Path(f"report-{header.run_id}.html"), page)
     if as_json:
         print_json({"path": path, **assessment.to_json()})
@@ -104,10 +100,10 @@ def report(
 @click.pass_obj
 def compare(db: Path, run_names: tuple[str, ...], output: Path | None, as_json: bool) -> None:
     """Overlay runs, and show how their metrics and settings differ from the first's."""
-    from tapehouse.analytics.compare import KEY_METRICS, Comparison, render_comparison
+    from tapehouse.analytics.compare import KEY_METRICS, compare_runs, render_comparison
     from tapehouse.analytics.page import write_page
 
-    comparison = Comparison([load_whole_run(Warehouse(db), name) for name in run_names])
+    comparison = compare_runs(Warehouse(db), run_names)
     run_ids = [header.run_id for header in comparison.headers]
     path = write_page(output or Path(f"compare-{run_ids[0]}.html"), render_comparison(comparison))
     if as_json:
@@ -125,35 +121,52 @@ def compare(db: Path, run_names: tuple[str, ...], output: Path | None, as_json: 
 @click.command()
 @click.argument("run", default="last")
 @_output_option("Default: run-RUN.zip.", ".zip")
+@click.option(
+    "--without", multiple=True, metavar="PART", help="source, settings, trades, equity or report. Repeatable."
+)
+@click.option("--description", default="", metavar="TEXT", help="A few words for whoever gets it.")
+@click.option("--contact", default="", metavar="TEXT", help="How they can reach you.")
 @click.option("--send", is_flag=True, help="Also send it where notifications go.")
 @json_option
 @click.pass_obj
-def bundle(db: Path, run: str, output: Path | None, send: bool, as_json: bool) -> None:
+def bundle(
+    db: Path,
+    run: str,
+    output: Path | None,
+    without: tuple[str, ...],
+    description: str,
+    contact: str,
+    send: bool,
+    as_json: bool,
+) -> None:
     """Zip the settings, strategy, results and report of RUN, without tokens or local paths."""
     from tapehouse.analytics.assessment import assess
-    from tapehouse.analytics.bundle import write_bundle
+    from tapehouse.analytics.bundle import Packing, write_bundle
     from tapehouse.analytics.report.build import stored_minutes
     from tapehouse.core.notifications import send_file
 
-    warehouse = Warehouse(db)
+    warehouse, packing = Warehouse(db), Packing(_names(without), description, contact)
     assessment = assess(load_whole_run(warehouse, run))
     header = assessment.run.header
     path = prepare_output(output or Path(f"run-{header.run_id}.zip"), ".zip")
-    files = write_bundle(path, assessment, stored_minutes(warehouse, header))
+    files = write_bundle(path, assessment, stored_minutes(warehouse, header), packing)
     if send:
-        send_file(path.name, path.read_bytes(), assessment.caption)
+        send_file(path.name, path.read_bytes(), f"{assessment.caption}\n{packing.note}".strip())
     if as_json:
         print_json({"run_id": header.run_id, "path": path, "files": files})
     else:
         click.echo(f"{'Wrote and sent' if send else 'Wrote'} {path}: {', '.join(files)}")
 
 
-def _print_runs(runs: list[dict[str, Any]], metrics: list[str]) -> None:
-    if not runs:
+def _print_runs(listed: RunList) -> None:
+    if not listed.runs:
         click.echo("No stored run matches. Make one with: tapehouse backtest")
         return
-    rows = [
-        [run["run_id"], run["title"], run["period"], *(format_metric(name, run["metrics"]) for name in metrics)]
-        for run in runs
-    ]
-    print_table(["run_id", "run", "period", *metrics], rows)
+    print_table(*listed.as_summary())
+    if listed.matching > len(listed.runs):
+        log.info(f"These are {len(listed.runs):,} of {listed.matching:,} runs. Raise --limit to see more.")
+
+
+def _names(options: tuple[str, ...]) -> list[str]:
+    """An option may be repeated, or list names with commas."""
+    return [name.strip() for names in options for name in names.split(",")]

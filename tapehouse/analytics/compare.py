@@ -5,16 +5,19 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from string import ascii_uppercase
 
-from tapehouse.analytics.glossary import GROUPS, METRICS, MONEY, TIME, format_metric, typed
+from tapehouse.analytics.glossary import GROUPS, METRICS, MONEY, TIME, format_metric, format_value, typed
 from tapehouse.analytics.metric_parts import metric_heading
-from tapehouse.analytics.page import Cell, Section, chart, paragraph, render_page, table
+from tapehouse.analytics.page import Cell, Section, chart, for_notebook, paragraph, render_page, table
 from tapehouse.analytics.privacy import public_header
 from tapehouse.analytics.report.curves import line, time_layout
 from tapehouse.core.errors import InputError
 from tapehouse.warehouse.run_types import Run, RunHeader, flatten
+from tapehouse.warehouse.runs import load_whole_run
+from tapehouse.warehouse.warehouse import Warehouse
 
-MOST_RUNS = 26
+_MOST_RUNS = len(ascii_uppercase)
 # fmt: off
 KEY_METRICS = (
     "net_pnl", "total_return_pct", "max_drawdown_pct", "sharpe", "sortino", "probabilistic_sharpe", "calmar",
@@ -27,17 +30,13 @@ KEY_METRICS = (
 class Comparison:
     runs: Sequence[Run]
 
-    def __post_init__(self) -> None:
-        if not 2 <= len(self.runs) <= MOST_RUNS:
-            raise InputError(f"A comparison takes 2 to {MOST_RUNS} runs, not {len(self.runs)}.")
-
     @property
     def headers(self) -> list[RunHeader]:
         return [run.header for run in self.runs]
 
     @property
     def letters(self) -> list[str]:
-        return [chr(ord("A") + index) for index in range(len(self.runs))]
+        return list(ascii_uppercase[: len(self.runs)])
 
     def differences(self, name: str) -> list[float | None]:
         """Each run's metric less the first run's. Amounts of different currencies have no difference."""
@@ -58,8 +57,11 @@ class Comparison:
         for header, difference, is_best in zip(self.headers, self.differences(name), self.best(name), strict=True):
             text = format_metric(name, header.metrics)
             if difference:
-                text += f" ({'+' * (difference > 0)}{format_metric(name, {**header.metrics, name: difference})})"
-            cells.append(Cell("* " * is_best + text, header.metrics.get(name), "good" if is_best else "plain"))
+                amount = format_value(difference, METRICS[name].unit, header.metrics["initial_equity"] or 1)
+                text += f" ({'+' if difference > 0 else ''}{amount})"
+            cells.append(
+                Cell(f"* {text}" if is_best else text, header.metrics.get(name), "good" if is_best else "plain")
+            )
         return cells
 
     def settings(self) -> dict[str, list[str]]:
@@ -76,12 +78,22 @@ class Comparison:
             "settings": self.settings(),
         }
 
+    def _repr_html_(self) -> str:
+        return for_notebook(render_comparison(self))
+
     def _values(self, name: str) -> list[float | None]:
         return [header.metrics.get(name) for header in self.headers]
 
     def _is_comparable(self, name: str) -> bool:
         unit = METRICS[name].unit
         return unit is not TIME and (unit is not MONEY or len({header.currency for header in self.headers}) == 1)
+
+
+def compare_runs(warehouse: Warehouse, runs: Sequence[str]) -> Comparison:
+    """Each of `runs` is an id, or `last`."""
+    if not 2 <= len(runs) <= _MOST_RUNS:
+        raise InputError(f"A comparison takes 2 to {_MOST_RUNS} runs, not {len(runs)}.")
+    return Comparison([load_whole_run(warehouse, run) for run in runs])
 
 
 def render_comparison(comparison: Comparison) -> str:

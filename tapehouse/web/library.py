@@ -17,8 +17,7 @@ from tapehouse.backtest.sql.header import parse_header
 from tapehouse.core.errors import InputError, TapehouseError, did_you_mean
 from tapehouse.web.project import Project
 
-SETTINGS = "settings"
-
+_SETTINGS = "settings"
 _STRATEGY_CLASS = re.compile(r"^class ([A-Za-z]\w*)\(.*Strategy.*\):", re.MULTILINE)
 _REFERENCE = re.compile(r"(.+?)(:\w+)?", re.DOTALL)
 
@@ -56,6 +55,10 @@ class Library:
             self.check_tables(path, path.read_text(encoding="utf-8-sig", errors="replace"))
         return f"{path}{class_name}"
 
+    def shown(self, located: str) -> str:
+        """A located strategy, as a command run in the project folder would name it."""
+        return _relative(located, self._project.folder)
+
     def check_tables(self, path: Path, sql: str) -> None:
         """The files that a SQL strategy declares must be inside the project too."""
         for table in parse_header(sql.removeprefix("\ufeff"), path.name).tables.values():
@@ -76,7 +79,7 @@ class Library:
         ]
 
     def path(self, name: str) -> Path:
-        return self._project.inside(name, SETTINGS)
+        return self._project.inside(name, _SETTINGS)
 
     def file(self, name: str) -> Path:
         if (path := self.path(name)).suffix != ".toml" or not path.is_file():
@@ -109,9 +112,6 @@ class Library:
         except TapehouseError as error:
             return Saved(name, (), str(error))
         return Saved(name, [entry.model_copy(update={"strategy": self.shown(entry.strategy)}) for entry in entries])
-
-    def shown(self, located: str) -> str:
-        return _relative(located, self._project.folder)
 
     def _in_file(self, path: Path) -> Iterator[str]:
         if path.suffix == ".sql":

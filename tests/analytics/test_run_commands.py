@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from tapehouse import Warehouse
-from tests.analytics.ledgers import make_leg, result_of
+from tests.analytics.ledgers import make_ledger, make_leg, make_result, result_of
 
 
 @pytest.fixture
@@ -88,6 +88,40 @@ def test_compare_gives_differences_from_the_first_and_marks_the_best(cli, run_id
     table = cli("compare", *run_ids[:2]).stdout
     assert "* 30.00 (+10.00)" in table
     assert "2.50 (-0.50)" in table
+
+
+def test_a_run_with_a_smaller_balance_can_be_compared(cli, db, run_ids, tmp_path):
+    make_result(make_ledger(equity=[400, 410])).store(Warehouse(db))
+    cli("compare", run_ids[0], "last", "-o", "compared.html")
+    assert "400.000 (-600.000)" in (tmp_path / "compared.html").read_text("utf-8")
+
+
+def test_json_is_all_that_is_printed_even_with_another_format(cli, run_ids):
+    assert len(json.loads(cli("runs", "--format", "csv", "--json").stdout)) == len(run_ids)
+
+
+@pytest.mark.parametrize(
+    ("part", "files", "telltale"),
+    [
+        ("source", {"idea.sql"}, "my_rule"),
+        ("settings", {"config.toml"}, "my_parameter"),
+        ("trades", {"trades.csv", "fills.csv"}, 'entry_price","'),
+        ("equity", {"equity.csv"}, "equity_low"),
+        ("report", {"report.html"}, "<html"),
+    ],
+)
+def test_a_part_left_out_of_a_bundle_shows_in_none_of_its_files(cli, db, part, files, telltale):
+    strategies = [{"strategy": "idea.sql", "params": {"my_parameter": 5}}]
+    result_of([5, -1], sources={"idea.sql": "SELECT my_rule"}, strategies=strategies).store(Warehouse(db))
+
+    def bundled(*options):
+        cli("bundle", "-o", "run.zip", *options)
+        with zipfile.ZipFile("run.zip") as bundle:
+            return {name: bundle.read(name).decode() for name in bundle.namelist()}
+
+    whole, less = bundled(), bundled("--without", part)
+    assert whole.keys() - less.keys() == files
+    assert (telltale in "".join(whole.values()), telltale in "".join(less.values())) == (True, False)
 
 
 def test_amounts_of_different_currencies_are_not_compared(cli, db, run_ids):

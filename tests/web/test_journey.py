@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import threading
+import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -40,8 +41,14 @@ def finished_job(page):
     return newest
 
 
+def follow(control):
+    """Until the next page has loaded: its controls show before its scripts have given them life."""
+    with control.page.expect_navigation():
+        control.click()
+
+
 def go_to(page, tab):
-    page.locator("nav.top").get_by_role("link", name=tab).click()
+    follow(page.locator("nav.top").get_by_role("link", name=tab))
 
 
 def tick_strategy(page):
@@ -69,10 +76,10 @@ def test_from_an_empty_warehouse_to_a_comparison(served, mirror):
         expect(
             page.get_by_text("tapehouse ingest binance-um DEMOUSDT --from 2024-01-01 --to 2024-01-04")
         ).to_be_visible()
-        page.get_by_role("button", name="Download").click()
+        follow(page.get_by_role("button", name="Download"))
         finished_job(page)
         go_to(page, "Data")
-        page.get_by_role("link", name="DEMOUSDT").click()
+        follow(page.get_by_role("link", name="DEMOUSDT"))
         expect(page.locator(".candles .box").first).to_be_attached()
 
         go_to(page, "SQL")
@@ -85,33 +92,42 @@ def test_from_an_empty_warehouse_to_a_comparison(served, mirror):
 
         go_to(page, "Strategies")
         page.get_by_label("Strategy").select_option("sma_cross.sql")
-        page.get_by_role("button", name="Add").click()
+        follow(page.get_by_role("button", name="Add"))
         page.get_by_label("DEMOUSDT").check()
         page.get_by_label("fast").fill("20")
-        page.get_by_role("button", name="Save").click()
+        follow(page.get_by_role("button", name="Save"))
         expect(page.get_by_text("fast = 20")).to_be_visible()
 
-        for fee in ("0", "0.001"):
+        for fee, answer in (("0", "Use once"), ("0.001", "Save and start")):
             tick_strategy(page)
+            expect(page.get_by_label("taker_fee")).to_be_empty()
             page.get_by_label("taker_fee").fill(fee)
             page.get_by_role("button", name="Start").click()
-            page.wait_for_url("**/jobs")
+            follow(page.get_by_role("button", name=answer))
             page.reload()
             job = finished_job(page)
-        job.get_by_role("link", name="Open report").click()
+        follow(job.get_by_role("link", name="Open report"))
         page.frame_locator("iframe").locator(".clickable tbody tr").first.click()
         expect(page.locator("#tape .js-plotly-plot")).to_have_count(2)
         page.get_by_role("button", name="Close").click()
+        page.get_by_role("button", name="Bundle").click()
+        page.get_by_label("The strategies' source").uncheck()
+        with page.expect_download() as download:
+            page.get_by_role("button", name="Download").click()
+        assert "sma_cross.sql" not in (bundled := zipfile.ZipFile(download.value.path()).namelist())
+        assert "config.toml" in bundled
+        page.get_by_role("button", name="Close").click()
 
         tick_strategy(page)
+        expect(page.get_by_label("taker_fee")).to_have_value("0.001")
         page.get_by_label("Sweep").check()
         for setting, values in (("fast", "10:30:10"), ("slow", "60,120")):
             page.get_by_label("Setting", exact=True).fill(setting)
             page.get_by_label("Values", exact=True).fill(values)
             page.get_by_role("button", name="Add").click()
         expect(page.get_by_text("6 combinations")).to_be_visible()
-        page.get_by_role("button", name="Start").click()
-        finished_job(page).get_by_role("link", name="Open report").click()
+        follow(page.get_by_role("button", name="Start"))
+        follow(finished_job(page).get_by_role("link", name="Open report"))
         expect(page.frame_locator("iframe").locator(".hm").first).to_be_attached()
 
         go_to(page, "Results")
@@ -119,7 +135,7 @@ def test_from_an_empty_warehouse_to_a_comparison(served, mirror):
             page.get_by_role("checkbox").nth(row).check()
         page.reload()
         expect(page.get_by_text("2 selected")).to_be_visible()
-        page.get_by_role("button", name="Compare").click()
+        follow(page.get_by_role("button", name="Compare"))
         report = page.frame_locator("iframe")
         expect(report.get_by_role("row", name="settings.taker_fee 0 0.001")).to_be_visible()
         expect(report.locator(".chart").first.locator(".trace")).to_have_count(2)

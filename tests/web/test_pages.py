@@ -177,9 +177,7 @@ def test_jobs_queue_can_be_cancelled_show_their_cause_and_outlast_the_server(ope
         web.wait_for(slow, lambda job: job.state == "running")
         assert re.findall(r'data-state="(\w+)"', web.get("/jobs").text) == ["queued", "running"]
         assert "job is under way" in web.refusal("/results/delete", run="last")
-        (process,) = (
-            child for child in psutil.Process().children() if "settings/slow_DEMOUSDT_1m.toml" in child.cmdline()
-        )
+        process = psutil.Process(web.app.state.workbench.jobs._processes[slow["job_id"]].pid)
 
         web.send_form(f"/jobs/{slow['job_id']}/cancel")
         web.wait_for(rash)
@@ -205,7 +203,11 @@ def test_results_are_filtered_commented_exported_and_deleted(web, warehouse):
     assert "Did you mean &#39;sharpe&#39;" in web.get("/results?where=sharp>1").text
     assert "<script>" not in web.get("/results").text + web.get(f"/results/{first.run_id}").text
     assert pd.read_csv(io.BytesIO(web.get(f"/results/journal.csv?run={first.run_id}").content)).pnl.tolist() == [5, -1]
-    assert "report.html" in zipfile.ZipFile(io.BytesIO(web.get(f"/results/{first.run_id}/bundle").content)).namelist()
+    bundle = zipfile.ZipFile(io.BytesIO(web.get(f"/results/{first.run_id}/bundle?part=report&contact=@me").content))
+    assert sorted(bundle.namelist()) == ["about.txt", "report.html", "results.json"]
+    assert bundle.read("about.txt") == b"Contact: @me\n"
+    sending = web.send_form(f"/results/{first.run_id}/send", part=["equity", "report"], contact="@me", preview="1")
+    assert sending["command"].endswith("--contact @me --without source --without settings --without trades")
     assert (
         web.send_form("/results/train", run=first.run_id, preview="1")["command"]
         == f"tapehouse train --run {first.run_id}"

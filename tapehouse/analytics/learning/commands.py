@@ -56,9 +56,9 @@ def features(
     with progress_bar("Features") as progress:
         stored = store_features(Warehouse(db), symbols, start, end, exchange=exchange, progress=progress)
     if as_json:
-        print_json({"table": "features", "instruments": [one._asdict() for one in stored]})
+        print_json({"table": "features", "instruments": stored.to_dict("records")})
         return
-    rows = [(one.exchange, one.symbol, one.minutes, ", ".join(one.null_features) or "none") for one in stored]
+    rows = [(*facts, ", ".join(null_features) or "none") for *facts, null_features in stored.itertuples(index=False)]
     print_table(["Exchange", "Symbol", "Minutes", "NULL for lack of data"], rows, "Stored in the table `features`")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import pandas as pd
 import pyarrow as pa
 
 from tapehouse.analytics.learning.held import Held, find_held, read_history
@@ -21,7 +22,7 @@ from tapehouse.warehouse.warehouse import Warehouse
 _BATCH_MS = 180 * DAY_MS
 
 
-class StoredFeatures(NamedTuple):
+class _Stored(NamedTuple):
     exchange: str
     symbol: str
     minutes: int
@@ -36,16 +37,19 @@ def store_features(
     *,
     exchange: str | None = None,
     progress: Progress = no_progress,
-) -> list[StoredFeatures]:
-    """Replaces the rows of `features` in that range. Without symbols, every instrument that has bars."""
+) -> pd.DataFrame:
+    """Replaces the rows of `features` in that range. Without symbols, every instrument that has bars.
+
+    Gives a row for each instrument, with its `minutes` and the `null_features` whose data is not held.
+    """
     found, stored = find_held(warehouse, symbols, exchange, start, end), []
     for done, held in enumerate(found):
         progress(done, len(found), str(held.instrument))
         stored.append(_store(warehouse, held))
-    return stored
+    return pd.DataFrame(stored)
 
 
-def _store(warehouse: Warehouse, held: Held) -> StoredFeatures:
+def _store(warehouse: Warehouse, held: Held) -> _Stored:
     instrument, minutes, null_features = held.instrument, 0, list(FEATURE_NAMES)
     # In one transaction nothing lands between the reading and the writing, and the rows are written only once.
     with warehouse.connect(write=True) as connection, transaction(connection):
@@ -55,7 +59,7 @@ def _store(warehouse: Warehouse, held: Held) -> StoredFeatures:
             _replace(connection, instrument, span, rows)
             minutes += len(rows)
             null_features = [name for name in null_features if rows[name].null_count == len(rows)]
-    return StoredFeatures(instrument.exchange, instrument.symbol, minutes, null_features)
+    return _Stored(instrument.exchange, instrument.symbol, minutes, null_features)
 
 
 def _replace(connection: Connection, instrument: Instrument, span: Span, rows: pa.Table) -> None:

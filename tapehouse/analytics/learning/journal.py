@@ -58,6 +58,9 @@ class Journal:
     def roles(self) -> dict[str, Role]:
         return {name: role_of(name) for name in self.trades.columns}
 
+    def _repr_html_(self) -> str:
+        return self.trades.to_html(max_rows=20, show_dimensions=True, index=False)
+
 
 def role_of(name: str) -> Role:
     if name in (*FEATURE_NAMES, "regime") or name.startswith(FEATURE_PREFIX):

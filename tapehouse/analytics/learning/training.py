@@ -71,14 +71,14 @@ class Training:
 
     @property
     def omissions(self) -> list[str]:
-        sentences = {
-            f"Left out as empty or constant: {', '.join(self.unused_features)}.": self.unused_features,
-            f"Left out as cut short by end_of_data or end_of_window: {self.unfinished_trades:,} of the trades.": (
-                self.unfinished_trades
-            ),
-            f"Left out as repeats of another run's: {self.repeated_trades:,} of the trades.": self.repeated_trades,
-        }
-        return [sentence for sentence, applies in sentences.items() if applies]
+        sentences = []
+        if self.unused_features:
+            sentences.append(f"Left out as empty or constant: {', '.join(self.unused_features)}.")
+        if unfinished := self.unfinished_trades:
+            sentences.append(f"Left out as cut short by end_of_data or end_of_window: {unfinished:,} of the trades.")
+        if self.repeated_trades:
+            sentences.append(f"Left out as repeats of another run's: {self.repeated_trades:,} of the trades.")
+        return sentences
 
     def _repr_html_(self) -> str:
         from tapehouse.analytics.learning.report import training_page

@@ -25,7 +25,7 @@ SECTIONS: dict[str, Callable[[Subject], Section | None]] = {
     "monthly": curves.monthly,
     "monte-carlo": evidence.monte_carlo,
     "breakdown": evidence.breakdown,
-    "costs": evidence.robustness,
+    "costs": evidence.costs,
     "metrics": listings.metrics,
     "trades": listings.trades,
     "fills": listings.fills,

@@ -19,7 +19,7 @@ from tapehouse.core.ratios import mean, ratio
 from tapehouse.core.times import DAY_MS, HOUR_MS
 from tapehouse.trading.resample import resample
 
-_GROUP_COLUMNS = ("total_trades", "net_pnl", "win_rate_pct", "profit_factor", "expectancy_r")
+_GROUP_COLUMNS = ("total_trades", "net_pnl", "win_rate_pct", "profit_factor", "expectancy_r", "fees")
 _SHORT_LABELS = {"profit_factor": "PF", "expectancy_r": "Mean R"}
 _THURSDAY = 3  # the weekday of the epoch
 
@@ -65,16 +65,21 @@ def breakdown(subject: Subject) -> Section:
     return Section("Where it came from", [Markup('<div class="wide">{}</div>').format(panels(parts))], lead)
 
 
-def robustness(subject: Subject) -> Section:
+def costs(subject: Subject) -> Section:
+    parts = {"What costs took": _cost_waterfall(subject), "Without the best of it": _fragility(subject)}
+    return Section("Costs and fragility", [panels(parts)])
+
+
+def _cost_waterfall(subject: Subject) -> Markup:
     figure = {name: value or 0.0 for name, value in subject.header.metrics.items()}
-    costs = {"Fees": figure["fees"], "Slippage": figure["slippage"], "Funding": -figure["funding_net"]}
-    before_costs = figure["net_pnl"] + sum(costs.values())
+    paid = {"Fees": figure["fees"], "Slippage": figure["slippage"], "Funding": -figure["funding_net"]}
+    before_costs = figure["net_pnl"] + sum(paid.values())
     waterfall = {
         "type": "waterfall",
-        "x": ["Before costs", *costs, "Net PnL"],
-        "y": [before_costs, *(-cost for cost in costs.values()), 0],
-        "measure": [*["relative"] * (1 + len(costs)), "total"],
-        "customdata": [subject.money(amount) for amount in (before_costs, *costs.values(), figure["net_pnl"])],
+        "x": ["Before costs", *paid, "Net PnL"],
+        "y": [before_costs, *(-cost for cost in paid.values()), 0],
+        "measure": [*["relative"] * (1 + len(paid)), "total"],
+        "customdata": [subject.money(amount) for amount in (before_costs, *paid.values(), figure["net_pnl"])],
         "hovertemplate": "%{x}: %{customdata}<extra></extra>",
         "increasing": {"marker": {"color": GOOD}},
         "decreasing": {"marker": {"color": BAD}},
@@ -87,8 +92,12 @@ def robustness(subject: Subject) -> Section:
             format_value(ratio(cost, figure["gross_profit"], 100), PERCENT),
             f"{name} paid / the sum of the winning trades' net PnL.",
         )
-        for name, cost in costs.items()
+        for name, cost in paid.items()
     ]
+    return chart([waterfall], {"yaxis": {"title": {"text": subject.header.currency}}}, 240) + facts(shares)
+
+
+def _fragility(subject: Subject) -> Markup:
     results = {"As run": "net_pnl", "Less top 5": "pnl_without_top5", "Less best pair": "pnl_without_best_pair"}
     amounts = {label: subject.header.metrics[name] for label, name in results.items()}
     worst_open = Figure(
@@ -97,13 +106,7 @@ def robustness(subject: Subject) -> Section:
         "Each trade's PnL at its worst price, before costs, on average.",
     )
     dependence = [subject.figure("pnl_without_top5"), subject.figure("pnl_without_best_pair"), worst_open]
-    parts = {
-        "What costs took": chart([waterfall], {"yaxis": {"title": {"text": subject.header.currency}}}, 240)
-        + facts(shares),
-        "Without the best of it": _bars({label: pnl for label, pnl in amounts.items() if pnl is not None}, subject)
-        + facts(dependence),
-    }
-    return Section("Costs and fragility", [panels(parts)])
+    return _bars({label: pnl for label, pnl in amounts.items() if pnl is not None}, subject) + facts(dependence)
 
 
 def _fan(bootstrap: Bootstrap, unit: str, subject: Subject) -> Markup:
@@ -127,10 +130,8 @@ def _fan(bootstrap: Bootstrap, unit: str, subject: Subject) -> Markup:
 
 
 def _bootstrap_figures(bootstrap: Bootstrap, unit: str, subject: Subject) -> list[Figure]:
-    paths, final = (
-        f"{bootstrap.paths:,} paths",
-        {at: subject.money(value) for at, value in bootstrap.final_equity.items()},
-    )
+    paths = f"{bootstrap.paths:,} paths"
+    final = {percentile: subject.money(value) for percentile, value in bootstrap.final_equity.items()}
     sharpe = METRICS["sharpe" if unit == "days" else "sharpe_r"]
     mean_sharpe, low, high = (
         format_value(value, RATIO) for value in (bootstrap.sharpe_mean, bootstrap.sharpe_p5, bootstrap.sharpe_p95)
@@ -170,12 +171,9 @@ def _best_and_worst(by_day: Mapping[str, Metrics], subject: Subject) -> str:
 def _group_table(groups: Mapping[str, Metrics], subject: Subject) -> Markup:
     headings = [
         Cell(_SHORT_LABELS.get(name, METRICS[name].label), tip=f"{METRICS[name].label}: {METRICS[name].definition}")
-        for name in (*_GROUP_COLUMNS, "fees")
+        for name in _GROUP_COLUMNS
     ]
-    rows = (
-        [label, *(subject.cell(name, metrics) for name in (*_GROUP_COLUMNS, "fees"))]
-        for label, metrics in groups.items()
-    )
+    rows = ([label, *(subject.cell(name, metrics) for name in _GROUP_COLUMNS)] for label, metrics in groups.items())
     return table(["", *headings], rows)
 
 

@@ -9,13 +9,13 @@ from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse, Response
 
 from tapehouse.analytics.assessment import assess
-from tapehouse.analytics.bundle import write_bundle
-from tapehouse.analytics.compare import Comparison, render_comparison
-from tapehouse.analytics.glossary import METRICS, format_metric
+from tapehouse.analytics.bundle import PARTS, Packing, write_bundle
+from tapehouse.analytics.compare import compare_runs, render_comparison
+from tapehouse.analytics.glossary import METRICS
 from tapehouse.analytics.learning.journal import JournalFilter, export_journal
-from tapehouse.analytics.page import Cell, tone_of
+from tapehouse.analytics.metric_parts import metric_cell
 from tapehouse.analytics.report.build import render_report, stored_minutes
-from tapehouse.analytics.run_list import LISTED_METRICS, Condition, list_runs
+from tapehouse.analytics.run_list import list_runs
 from tapehouse.core.errors import InputError
 from tapehouse.core.notifications import channels
 from tapehouse.core.spreadsheet import write_csv
@@ -29,6 +29,7 @@ router = APIRouter(prefix="/results")
 _RUNS_A_PAGE = 25
 
 Runs = Annotated[list[str], Query(alias="run", default_factory=list)]
+Parts = Annotated[list[str], Query(alias="part", default_factory=list)]
 
 
 @router.get("")
@@ -49,24 +50,20 @@ def page(
         )
     except InputError as error:
         return bench.page("results.html", 400, view=view, error=str(error), rows=[])
-    asked_for = (sort, *(Condition.parse(text).field for text in conditions))
-    metrics = {name: METRICS[name] for name in (*LISTED_METRICS, *asked_for) if name in METRICS}
-    arguments = [
-        "--sort",
-        sort,
-        *["--ascending"] * ascending,
-        *(word for text in conditions for word in ("--where", text)),
-    ]
+    metrics = {name: METRICS[name] for name in listed.shown_metrics}
+    arguments = ["--sort", sort, *(["--ascending"] if ascending else [])]
+    arguments += [word for text in conditions for word in ("--where", text)]
+    arguments += ["--search", search] if search else []
     return bench.page(
         "results.html",
         view=view,
         error="",
         metrics=metrics,
-        rows=[(run, [_cell(name, run["metrics"]) for name in metrics]) for run in listed.runs],
+        rows=[(run, [metric_cell(name, run["metrics"]) for name in metrics]) for run in listed.runs],
         matching=listed.matching,
         offset=offset,
         page_rows=_RUNS_A_PAGE,
-        command=bench.command_line("runs", *arguments, *(["--search", search] if search else [])),
+        command=bench.command_line("runs", *arguments),
     )
 
 
@@ -87,7 +84,7 @@ def compare(bench: Bench, runs: Runs) -> HTMLResponse:
 
 @router.get("/compare/report")
 def comparison(bench: Bench, runs: Runs) -> HTMLResponse:
-    return HTMLResponse(render_comparison(Comparison([load_whole_run(bench.warehouse, run) for run in runs])))
+    return HTMLResponse(render_comparison(compare_runs(bench.warehouse, runs)))
 
 
 @router.get("/journal.{suffix}")
@@ -110,7 +107,7 @@ def delete(bench: Bench, form: Posted) -> Reply:
 
 @router.get("/{run_id}")
 def run_page(bench: Bench, run_id: str) -> HTMLResponse:
-    return bench.page("result.html", run=load_run(bench.warehouse, run_id), channels=channels())
+    return bench.page("result.html", run=load_run(bench.warehouse, run_id), channels=channels(), parts=PARTS)
 
 
 @router.get("/{run_id}/report")
@@ -120,10 +117,10 @@ def report(bench: Bench, run_id: str) -> HTMLResponse:
 
 
 @router.get("/{run_id}/bundle")
-def bundle(bench: Bench, run_id: str) -> Response:
-    run = load_whole_run(bench.warehouse, run_id)
+def bundle(bench: Bench, run_id: str, parts: Parts, description: str = "", contact: str = "") -> Response:
+    run, packing = load_whole_run(bench.warehouse, run_id), Packing(_left_out(parts), description, contact)
     minutes = stored_minutes(bench.warehouse, run.header)
-    return attachment(f"run-{run.header.run_id}.zip", lambda path: write_bundle(path, assess(run), minutes))
+    return attachment(f"run-{run.header.run_id}.zip", lambda path: write_bundle(path, assess(run), minutes, packing))
 
 
 @router.get("/{run_id}/tape/{trade_id}")
@@ -141,9 +138,13 @@ def comment(bench: Bench, run_id: str, form: Posted) -> Reply:
 def send(bench: Bench, run_id: str, form: Posted) -> Reply:
     run_id = load_run(bench.warehouse, run_id).run_id
     target = bench.project.name_of(bench.project.state / "sent" / f"run-{run_id}.zip")
-    return bench.run_or_preview(
-        Command(f"Send run {run_id}", ["bundle", run_id, "--send", "-o", target], is_data=True), form
-    )
+    arguments = ["bundle", run_id, "--send", "-o", target, *form.options("description", "contact")]
+    arguments += [word for part in _left_out(form.all("part")) for word in ("--without", part)]
+    return bench.run_or_preview(Command(f"Send run {run_id}", arguments, is_data=True), form)
+
+
+def _left_out(ticked: list[str]) -> list[str]:
+    return [part for part in PARTS if part not in ticked]
 
 
 def _conditions(where: str) -> list[str]:
@@ -153,8 +154,3 @@ def _conditions(where: str) -> list[str]:
 def _chosen(form: Fields) -> list[str]:
     form.required("run", "Tick at least one run.")
     return form.all("run")
-
-
-def _cell(name: str, metrics: dict[str, float | None]) -> Cell:
-    is_result = name in ("net_pnl", "total_return_pct")
-    return Cell(format_metric(name, metrics), tone=tone_of(metrics[name]) if is_result else "plain")

@@ -113,9 +113,9 @@ def _pairs(form: Fields) -> list[dict[str, list[str]]]:
     """The symbols of each setting to save. Typed ones take the place of ticked ones."""
     if not (symbols := form.words("entry.symbols") or form.words("ticked")):
         raise InputError("Tick or type at least one pair.")
-    return (
-        [{"symbols": [symbol]} for symbol in symbols] if form["each"] and not form["name"] else [{"symbols": symbols}]
-    )
+    if form["each"] and not form["name"]:
+        return [{"symbols": [symbol]} for symbol in symbols]
+    return [{"symbols": symbols}]
 
 
 def _backtest_arguments(strategy: str, entry: dict[str, Any]) -> list[str]:

@@ -1,4 +1,4 @@
-// The Run page: the fields of the chosen kind of job, and the picker of settings to vary.
+// The Run page: the fields of the chosen kind of job, the picker of settings to vary, and the offer to save edits.
 "use strict";
 
 function setUpRun(form) {
@@ -50,4 +50,20 @@ function setUpRun(form) {
   showMode();
 }
 
-if (document.forms.run) setUpRun(document.forms.run);
+function offerToSave(form) {
+  const dialog = document.getElementById("edited");
+  const settings = () => JSON.stringify([...new FormData(form)].filter(([name]) => /^(from$|to$|set\.)/.test(name)));
+  const saved = settings();
+  for (const button of dialog.querySelectorAll("button")) button.onclick = () => dialog.close();
+  form.addEventListener("submit", event => {
+    if (event.submitter.id !== "start" || settings() === saved) return;
+    event.preventDefault();
+    event.stopPropagation();
+    dialog.showModal();
+  });
+}
+
+if (document.forms.run) {
+  setUpRun(document.forms.run);
+  offerToSave(document.forms.run);
+}

@@ -51,7 +51,6 @@ function keepPreviewed(form) {
     command.hidden = !reply.command;
     command.firstElementChild.textContent = reply.command ?? "";
     if (remark) remark.textContent = reply.error ?? reply.remark;
-    form.dispatchEvent(new CustomEvent("previewed", { detail: reply }));
   }
   form.addEventListener("input", () => {
     clearTimeout(timer);
