@@ -6,7 +6,7 @@ import json
 import zipfile
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -72,9 +72,7 @@ def _texts(assessment: Assessment, read_minutes: MinuteReader, packing: Packing)
         header = replace(header, sources={})
     assessment = replace(assessment, run=assessment.run._replace(header=header))
     results = assessment.to_json() | {"version": header.version, "fingerprint": header.fingerprint}
-    # Either kind of separator ends a folder's name here, so no name can lead out of the bundle.
-    texts = {PureWindowsPath(name).name: source for name, source in header.sources.items()}
-    texts["results.json"] = json.dumps(jsonable(results), indent=2)
+    texts = {**header.sources, "results.json": json.dumps(jsonable(results), indent=2)}
     if packing.note:
         texts["about.txt"] = packing.note + "\n"
     if "settings" not in without:

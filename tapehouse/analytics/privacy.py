@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from tapehouse.core.notifications import secrets
@@ -31,6 +31,7 @@ _ROOTED = re.compile(r"~|[A-Za-z]:|/(?:home|Users)/")
 
 def public_header(header: RunHeader) -> RunHeader:
     fields = ("name", "comment", "config", "sources", "fingerprint", "notes")
+    header = _with_sources_by_file_name(header)
     return replace(header, **{field: _scrubbed(getattr(header, field)) for field in fields})
 
 
@@ -39,6 +40,20 @@ def scrub(text: str) -> str:
         text = text.replace(secret, REMOVED)
     text = _BARE_SECRET.sub(REMOVED, _ASSIGNED_SECRET.sub(rf"\1\2{REMOVED}\2", text))
     return _BARE_FOLDERS.sub(_drop_if_local, _QUOTED_FOLDERS.sub(_drop_if_local, text))
+
+
+def _with_sources_by_file_name(header: RunHeader) -> RunHeader:
+    """Two files that only their folders tell apart must not become one, so the later is numbered."""
+    sources: dict[str, str] = {}
+    entries = [dict(entry) for entry in header.config.get("strategies", ())]
+    for number, (path, text) in enumerate(header.sources.items(), start=1):
+        # Either kind of separator ends a folder's name here, so no name can lead out of a bundle.
+        if (name := PureWindowsPath(path).name) in sources:
+            name = f"{number}_{name}"
+            for entry in entries:
+                entry["strategy"] = entry["strategy"].replace(path, name)
+        sources[name] = text
+    return replace(header, sources=sources, config={**header.config, **({"strategies": entries} if entries else {})})
 
 
 def _drop_if_local(folders: re.Match[str]) -> str:

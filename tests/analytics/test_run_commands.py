@@ -124,6 +124,21 @@ def test_a_part_left_out_of_a_bundle_shows_in_none_of_its_files(cli, db, part, f
     assert (telltale in "".join(whole.values()), telltale in "".join(less.values())) == (True, False)
 
 
+def test_a_bundle_of_two_strategies_with_one_file_name_runs_again_to_the_same_result(cli, demo_db, tmp_path):
+    config = ""
+    for side in ("long", "short"):
+        (tmp_path / side).mkdir()
+        (tmp_path / side / "idea.sql").write_text(f"SELECT time, '{side}' AS side FROM bars")
+        config += f'[[strategies]]\nstrategy = "{side}/idea.sql"\nname = "{side}"\nsymbol = "DEMOAUSDT"\n'
+    (tmp_path / "both.toml").write_text(config)
+    first = json.loads(cli("backtest", "--config", "both.toml", "--to", "2024-01-01", "--json").stdout)
+    cli("bundle", "-o", "run.zip")
+    with zipfile.ZipFile("run.zip") as bundle:
+        bundle.extractall("received")
+    again = json.loads(cli("backtest", "--config", "received/config.toml", "--json").stdout)
+    assert again["metrics"] == first["metrics"]
+
+
 def test_amounts_of_different_currencies_are_not_compared(cli, db, run_ids):
     result_of([1], currency="BTC").store(Warehouse(db))
     differences = json.loads(cli("compare", run_ids[0], "last", "--json").stdout)["differences"]
