@@ -7,6 +7,7 @@ from dataclasses import replace
 from tapehouse.backtest.account import terms_of
 from tapehouse.backtest.book.simulation import BookSimulation
 from tapehouse.backtest.data import MarketData
+from tapehouse.backtest.legs import decision_rows
 from tapehouse.backtest.programs import blaming_strategy
 from tapehouse.backtest.simulation import Simulation
 from tapehouse.core.book import NS_PER_MS
@@ -44,7 +45,7 @@ class GrowingSimulation(Simulation):
     def _decide_after(self, played_ms: int) -> None:
         self.schedules.clear()
         self._trade_calls.clear()
-        all_rows = [self._decision_rows(leg.entry, leg.history) for leg in self.legs]
+        all_rows = [decision_rows(self.plan, leg.entry, leg.history) for leg in self.legs]
         for index, (leg, rows) in enumerate(zip(self.legs, all_rows, strict=True)):
             first_new = int(leg.bars.time_ms.searchsorted(played_ms - leg.entry.timeframe_ms, "right"))
             leg.rows = range(min(max(rows.start, first_new), rows.stop), rows.stop)
@@ -52,7 +53,7 @@ class GrowingSimulation(Simulation):
                 for desk in leg.strategy._desks.values():
                     desk._seat.extend(leg.entry.histories[desk._seat.history.instrument])
                 self._schedule(index, leg, leg.strategy)
-        self._send_signals(list(self._signal_tables()))
+        self._send_signals()
         for leg, rows in zip(self.legs, all_rows, strict=True):
             leg.rows = rows
 

@@ -21,6 +21,7 @@ _ORDER, _SIGNAL, _CANCEL, _HAS_NEWS = Action.ORDER.value, Action.SIGNAL.value, A
 _EXIT_NAMES = frozenset(EXIT_NAMES)
 _NOT_OWN_FIELDS = _EXIT_NAMES | {"features"}
 _TIDY_EVERY_IDS = 200  # few enough that the ended orders never set off the garbage collector
+_FLAT = Position()
 _new = object.__new__
 _pack_heading = packer(state.Request, "action", "leg", "order_id", "side")
 _QUEUE_ROOM = QUEUE_LENGTH - 1  # the last place is for the request that finishes the run
@@ -47,7 +48,10 @@ class MockOrder(Order):
 
     @property
     def is_open(self) -> bool:
-        return not self._ticket.has_ended
+        link = self.manager.link
+        if link.state.queued:
+            link.flush()
+        return not link.exchange.has_ended[self.id]
 
     @property
     def reason(self) -> str | None:
@@ -151,37 +155,37 @@ class MockOrderManager:
         self.owner, self.market_index, self.market = leg.owner, leg.market, link.state.markets[leg.market]
         self.on_fill: Callable[[Fill], None] | None = None
         self.on_order: Callable[[Order], None] | None = None
-        self.link, self._state = link, link.state
-        self._position, self._position_at_fill = Position(), -1
+        self.link, self._state, self._positions = link, link.state, link.state.positions
+        self._position, self._position_at_fill = _FLAT, -1
 
     @property
     def position(self) -> Position:
         if self._state.queued:
-            self.link.sync()
-        if self.market.fill_count != self._position_at_fill:
-            self._position, self._position_at_fill = self._read_position(), self.market.fill_count
+            self.link.flush()
+        if (fill_count := self.market.fill_count) != self._position_at_fill:
+            self._position, self._position_at_fill = self._read_position(), fill_count
         return self._position
 
     def held_positions(self) -> Iterator[state.Position]:
         """The exchange's own records: one, or with `overlap` one for each open trade."""
         slot = self.market.first_position
         while slot:
-            position = self._state.positions[slot]
+            position = self._positions[slot]
             if position.owner == self.owner:
                 yield position
             slot = position.next
 
     def _read_position(self) -> Position:
-        held = list(self.held_positions())
-        if not held:
-            return Position()
-        size, value = held[0].side * held[0].size, held[0].entry_value
-        if len(held) > 1:
-            size = sum(position.side * position.size for position in held)
-            value = sum(position.size * position.entry_value for position in held) / sum(one.size for one in held)
+        net = gross = value = 0.0
+        for held in self.held_positions():
+            size, entry_ms = held.size, held.trade.entry_ms
+            net, gross = net + held.side * size, gross + size
+            value += (held.entry_value - value) * (size / gross)
+        if not gross:
+            return _FLAT
         price = -1 / value if self.market.is_inverse else value
-        quantity = size / price if self.market.is_inverse else size
-        return Position(quantity, price, held[-1].trade.entry_ms, size / self.instrument.contract_size)
+        quantity = net / price if self.market.is_inverse else net
+        return Position(quantity, price, entry_ms, net / self.instrument.contract_size)
 
     @property
     def open_orders(self) -> Sequence[Order]:

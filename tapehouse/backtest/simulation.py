@@ -3,35 +3,30 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tapehouse.backtest.account import Terms, leverage_of, terms_of, wallet_currency
+from tapehouse.backtest.deciding import decide_ahead
 from tapehouse.backtest.exchange.driver import LegTerms, SimulatedExchange
 from tapehouse.backtest.exchange.state import NEVER, Action, Stop
 from tapehouse.backtest.gatekeeper import Gatekeeper
-from tapehouse.backtest.lookahead import check_indicator, check_signals
+from tapehouse.backtest.legs import RunLeg, leg_terms, make_legs
+from tapehouse.backtest.lookahead import check_indicator
 from tapehouse.backtest.order_manager import Link, MockOrderManager
-from tapehouse.backtest.plan import Entry, Plan
+from tapehouse.backtest.plan import Plan
 from tapehouse.backtest.programs import blaming_strategy
 from tapehouse.backtest.schedule import Call, Calls, merged
 from tapehouse.backtest.signal_table import in_order_of_time, place_signal, to_requests
 from tapehouse.core.book import NS_PER_MS
 from tapehouse.core.errors import DataError, InputError, StrategyError
-from tapehouse.core.instrument import Instrument
-from tapehouse.core.ledger import ExitReason, Records
-from tapehouse.core.market import Bars
-from tapehouse.core.times import DAY_MS, MINUTE_MS, bucket_start, format_time
+from tapehouse.core.ledger import Records
+from tapehouse.core.times import MINUTE_MS, bucket_start, format_time
 from tapehouse.trading.desk import Desk, Seat
-from tapehouse.trading.history import History
-from tapehouse.trading.resample import MAX_PADDED_MINUTES
-from tapehouse.trading.signals import Signals
 from tapehouse.trading.strategy import Strategy
 from tapehouse.trading.views import Bar, Clock, Cursor, Trade
-from tapehouse.warehouse.spans import Span
 
 if TYPE_CHECKING:
     from tapehouse.backtest.book.channels import Outbox
@@ -40,23 +35,6 @@ if TYPE_CHECKING:
 
 _HAS_NEWS, _ENDED = Stop.HAS_NEWS.value, Stop.ENDED.value
 _MOST_NEWS = 200_000
-
-
-@dataclass
-class RunLeg:
-    """One strategy on one instrument. `strategy` is None for SQL, and for the desk of another symbol."""
-
-    entry: Entry
-    history: History
-    strategy: Strategy | None
-    is_own: bool
-    rows: range
-    """The bars at whose close it may decide."""
-    window: Span
-
-    @property
-    def bars(self) -> Bars:
-        return self.history.bars(self.entry.timeframe_ms)
 
 
 class Delays(NamedTuple):
@@ -91,14 +69,15 @@ class Simulation:
         self.markets = {listed: terms_of(feed, settings, plan.span) for listed, feed in plan.feeds.items()}
         instruments = [terms.instrument for terms in self.markets.values()]
         self.currency = wallet_currency(instruments)
-        self.legs = [leg for entry in plan.entries for leg in self._legs_of(entry)]
+        self.legs = list(make_legs(plan))
 
         first = self.markets[self.legs[0].history.instrument]
         balance = settings.balance
         if first.instrument.market == "inverse":
             balance /= first.feed.minutes.between(*plan.span).open[0]
         leverage = leverage_of(instruments, settings)
-        self._connect(list(self.markets.values()), list(self._leg_terms()), settings.wallet or balance, leverage)
+        legs = list(leg_terms(plan, self.legs, self.markets))
+        self._connect(list(self.markets.values()), legs, settings.wallet or balance, leverage)
         for leg in self.legs:
             MockOrderManager(self.link, self.markets[leg.history.instrument].instrument)
         self.notes: list[str] = []
@@ -115,47 +94,6 @@ class Simulation:
 
     def delays_ns(self, manager: MockOrderManager) -> Delays:
         return Delays(self.plan.settings.latency_ms * NS_PER_MS)
-
-    def _legs_of(self, entry: Entry) -> Iterator[RunLeg]:
-        strategies, span = entry.new_strategies(), self.plan.span
-        for index, instrument in enumerate(entry.instruments):
-            history = entry.histories[instrument]
-            rows, window = self._decision_rows(entry, history), entry.window.clipped(span)
-            own = RunLeg(entry, history, strategies[index] if strategies else None, True, rows, window)
-            yield own
-            for other in entry.others.values():
-                if other != instrument:
-                    yield replace(own, history=entry.histories[other], strategy=None, is_own=False)
-
-    def _decision_rows(self, entry: Entry, history: History) -> range:
-        window = entry.window.clipped(self.plan.span)
-        time_ms, timeframe_ms = history.bars(entry.timeframe_ms).time_ms, entry.timeframe_ms
-        warm_ms = int(history.minutes.time_ms[0]) + round(self.plan.settings.warmup_days * DAY_MS)
-        first = int(time_ms.searchsorted(max(window.start_ms, warm_ms) - timeframe_ms, "right"))
-        last_ms = int(history.minutes.time_ms[-1]) + MINUTE_MS
-        end = int(time_ms.searchsorted(min(window.end_ms, last_ms) - timeframe_ms, "right"))
-        return range(min(max(first, entry.warmup_bars), end), end)
-
-    def _leg_terms(self) -> Iterator[LegTerms]:
-        settings, span = self.plan.settings, self.plan.span
-        share = settings.size_pct / 100 / sum(leg.is_own for leg in self.legs)
-        market_of = {instrument: index for index, instrument in enumerate(self.markets)}
-        first_legs: dict[Instrument, int] = {}
-        for index, leg in enumerate(self.legs):
-            listed, sides, time_ms = leg.history.instrument, leg.entry.config.sides, leg.history.minutes.time_ms
-            last_ms = int(time_ms[-1]) + MINUTE_MS if len(time_ms) else span.start_ms
-            end_ms, reason = leg.window.end_ms, ExitReason.END_OF_WINDOW
-            if last_ms < end_ms - MAX_PADDED_MINUTES * MINUTE_MS:
-                end_ms, reason = last_ms, ExitReason.DELISTED
-            yield LegTerms(
-                market_of[listed],
-                first_legs.setdefault(listed, index) if settings.netting == "account" else index,
-                share * (leg.entry.program.python or Strategy).size_scale,
-                Span(leg.window.start_ms, end_ms if end_ms < span.end_ms else NEVER),
-                reason,
-                may_buy=sides != "short",
-                may_sell=sides != "long" and self.markets[listed].instrument.market != "spot",
-            )
 
     def run(self) -> None:
         self.start()
@@ -174,8 +112,7 @@ class Simulation:
                     self._seat(index, leg, leg.strategy)
                     leg.strategy.on_start()
                     self._schedule(index, leg, leg.strategy)
-            tables = list(self._signal_tables())
-        self._send_signals(tables)
+            self._send_signals()
 
     def _check_tape(self, leg: RunLeg) -> None:
         """On a bar's path, an order from inside the minute would get a price that has already gone."""
@@ -196,7 +133,12 @@ class Simulation:
                 f"of {listed} are held, the first at {format_time(lacking[0])}."
             )
 
-    def _send_signals(self, tables: list[tuple[int, Records]]) -> None:
+    def _send_signals(self) -> None:
+        tables = []
+        for index, signals in decide_ahead(self.plan, self.legs, check=self._check):
+            leg, timeframe_ms = self.legs[index], self.legs[index].entry.timeframe_ms
+            self.exchange.state.rules.walks_every_minute |= bool(timeframe_ms % MINUTE_MS)
+            tables.append((index, to_requests(signals, leg.bars.time_ms[signals.bar] + timeframe_ms, index, self.link)))
         if self.event_log:
             self.event_log.note_signals(tables)
         if self.gatekeeper:
@@ -229,9 +171,9 @@ class Simulation:
             desk._sit(seat, self.event_log.watch(manager) if self.event_log else manager, manager.instrument)
             strategy._desks[symbol] = desk
             if strategy.overrides("on_fill"):
-                manager.on_fill, rules.reports_news = following(cursors, strategy.on_fill), True
+                manager.on_fill, rules.reports_news = _following(cursors, strategy.on_fill), True
             if strategy.overrides("on_order"):
-                manager.on_order, rules.reports_news = following(cursors, strategy.on_order), True
+                manager.on_order, rules.reports_news = _following(cursors, strategy.on_order), True
 
     def _schedule(self, index: int, leg: RunLeg, strategy: Strategy) -> None:
         entry, rules, cursors = leg.entry, self.exchange.state.rules, strategy._seat.cursors
@@ -257,47 +199,8 @@ class Simulation:
         if strategy.overrides("on_trade"):
             self.link.managers[index].market.reports_trades = True
             calls = self._trade_calls.setdefault(self.exchange.state.legs[index].market, [])
-            calls.append((following(cursors, strategy.on_trade), first_ms, leg.window.end_ms))
+            calls.append((_following(cursors, strategy.on_trade), first_ms, leg.window.end_ms))
         rules.walks_every_minute |= bool(timeframe_ms % MINUTE_MS) or strategy.overrides("on_trade")
-
-    def _signal_tables(self) -> Iterator[tuple[int, Records]]:
-        """Each leg's requests."""
-        for entry in self.plan.entries:
-            legs = {index: leg for index, leg in enumerate(self.legs) if leg.entry is entry and leg.is_own}
-            tables: list[Signals | None]
-            if sql := entry.program.sql:
-                histories, warehouse = [leg.history for leg in legs.values()], self.plan.data.warehouse
-                tables = list(sql.signals(entry.params, histories, entry.timeframe_ms, warehouse, check=self._check))
-            else:
-                tables = [self._vectorised(leg) for leg in legs.values()]
-            for (index, leg), signals in zip(legs.items(), tables, strict=True):
-                if signals is not None:
-                    signals = signals[slice(*signals.bar.searchsorted([leg.rows.start, leg.rows.stop]))]
-                    decision_ms = leg.bars.time_ms[signals.bar] + entry.timeframe_ms
-                    self.exchange.state.rules.walks_every_minute |= bool(entry.timeframe_ms % MINUTE_MS)
-                    yield index, to_requests(signals, decision_ms, index, self.link)
-
-    def _vectorised(self, leg: RunLeg) -> Signals | None:
-        strategy = leg.strategy
-        if strategy is None or not strategy.overrides("signals"):
-            return None
-
-        def decide(bars: Bars) -> Signals:
-            signals = strategy.signals(bars)
-            if not isinstance(signals, Signals):
-                raise StrategyError(f"{leg.entry.name}.signals must return Signals, such as Signals.where(long=…).")
-            if len(signals) and (
-                signals.bar[0] < 0 or signals.bar[-1] >= len(bars) or (signals.bar[1:] < signals.bar[:-1]).any()
-            ):
-                raise StrategyError(f"{leg.entry.name}.signals must give ascending bars, from 0 to {len(bars) - 1}.")
-            return signals
-
-        signals = decide(leg.bars)
-        if (np.abs(signals.side) > 1).any():
-            raise StrategyError(f"{leg.entry.name}.signals must give each side as 1 (long), -1 (short) or 0 (flat).")
-        if self._check:
-            check_signals(decide, leg.bars, signals)
-        return signals
 
     def _send_from_python(self, index: int, requests: Records) -> tuple[int, Records]:
         """The gate has to see each entry at its own time. Returns what the kernel can still read by itself."""
@@ -384,7 +287,7 @@ class Simulation:
                 leg.strategy._desks.clear()
 
 
-def following(cursors: list[Cursor], function: Callable[[Any], None]) -> Callable[[Any], None]:
+def _following(cursors: list[Cursor], function: Callable[[Any], None]) -> Callable[[Any], None]:
     """For a call that comes between bars: the strategy's views are first brought up to the clock."""
 
     def call(item: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from tapehouse.core.errors import InputError
@@ -66,6 +67,7 @@ def format_ns(time_ns: int) -> str:
     return (_EPOCH + timedelta(microseconds=time_ns // 1000)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
+@lru_cache
 def parse_timeframe(timeframe: str) -> int:
     """The length of `15s`, `5m`, `4h`, `1d` or `1w` in milliseconds. `1M` is refused: it may mean a month."""
     match = re.fullmatch(r"([1-9]\d{0,5})([smhdwSHDW])", timeframe.strip())

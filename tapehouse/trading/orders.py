@@ -69,7 +69,7 @@ def checked_terms(quantity: float | None, options: Any) -> dict[str, Any]:
         options["quantity"] = quantity
     try:
         for value in options.values():
-            if not 0 < value < _INFINITY:
+            if not 0.0 < value < _INFINITY:
                 break
         else:
             if tuple(options) in _SOUND_NAMES:

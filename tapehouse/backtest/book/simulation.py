@@ -16,11 +16,12 @@ from tapehouse.backtest.book.loop import play
 from tapehouse.backtest.book.state import Interest, Pause, QueueModel
 from tapehouse.backtest.book.switchboard import Agenda, Switchboard
 from tapehouse.backtest.exchange.driver import LegTerms
+from tapehouse.backtest.legs import RunLeg
 from tapehouse.backtest.order_manager import MockOrderManager
 from tapehouse.backtest.plan import Plan
 from tapehouse.backtest.programs import blaming_strategy
 from tapehouse.backtest.schedule import merged
-from tapehouse.backtest.simulation import Delays, RunLeg, Simulation
+from tapehouse.backtest.simulation import Delays, Simulation
 from tapehouse.core.book import NS_PER_MS
 from tapehouse.core.errors import InputError, StrategyError, did_you_mean
 from tapehouse.core.times import MINUTE_MS, SECOND_MS

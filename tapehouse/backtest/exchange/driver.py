@@ -60,6 +60,8 @@ class SimulatedExchange:
         self.address = address_of(x)
         self._arrays: dict[int, Records] = {}
         self.tickets: Sequence[Ticket] = ()
+        self.has_ended: Sequence[int] = ()
+        """That field of each ticket, which a market maker reads on every call."""
         x.balance = x.wallet = x.equity = balance
         x.now_ms = x.minute_ms = x.fill_ms = span.start_ms
         _set_rules(x.rules, settings, leverage, span)
@@ -136,7 +138,8 @@ class SimulatedExchange:
         if not self.tickets:
             self._hold(self.state.tickets, np.zeros(0, TICKET))
         self._grow(self.state.tickets, count)
-        self.tickets = view_rows(Ticket, self._arrays[address_of(self.state.tickets)])
+        tickets = self._arrays[address_of(self.state.tickets)]
+        self.tickets, self.has_ended = view_rows(Ticket, tickets), tickets["has_ended"].data
 
     def advance(self, until_ms: int) -> int:
         """Run until `until_ms`, or until there is news or the run has ended, and return which as a Stop."""
