@@ -10,9 +10,13 @@ from tapehouse import Warehouse
 from tests.analytics.ledgers import make_ledger, make_leg, make_result, result_of
 
 
-@pytest.fixture
-def run_ids(db, tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run_ids(db):
     results = [
         result_of([30, -10], legs=[make_leg("=1+1")], settings={"taker_fee": 0.001, "leverage": 3}),
         result_of([50, -10, -10], legs=[make_leg(symbol="BBBUSDT")], settings={"taker_fee": 0.002, "leverage": 3}),

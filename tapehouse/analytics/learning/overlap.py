@@ -26,7 +26,7 @@ def time_blocks(time_ms: Ints, first_ms: int, last_ms: int, overlap_ms: float) -
 def half_width(influence: Floats, time_ms: Ints, overlap_ms: float, confidence: float) -> float | None:
     """Half the interval of an estimate whose error is the sum of `influence`."""
     blocks = time_blocks(time_ms, int(time_ms.min()), int(time_ms.max()), overlap_ms)
-    return half_width_by_block(np.bincount(blocks, influence), np.bincount(blocks), confidence)
+    return half_width_by_block(np.bincount(blocks, influence).astype(float), np.bincount(blocks), confidence)
 
 
 def half_width_by_block(influence: Floats, observations: NDArray[Any], confidence: float) -> float | None:
