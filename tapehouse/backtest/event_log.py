@@ -9,14 +9,14 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO, TypeVar, Unpack
 
 from tapehouse.backtest.exchange.contracts import to_step
-from tapehouse.backtest.order_manager import MockOrderManager
+from tapehouse.backtest.order_manager import MockOrder, MockOrderManager
 from tapehouse.core.book import NS_PER_MS
 from tapehouse.core.ledger import Records
 from tapehouse.core.times import format_ns
 from tapehouse.trading.orders import ExitOptions, Fill, Order, Position
 
 if TYPE_CHECKING:
-    from tapehouse.backtest.simulation import Simulation
+    from tapehouse.backtest.simulation import Delays, Simulation
 
 _News = TypeVar("_News", Fill, Order)
 _SIDES = {1: "buy", -1: "sell", 0: "flat"}
@@ -48,9 +48,9 @@ class EventLog:
         self._watched: dict[int, _LoggedOrders] = {}
 
     def watch(self, manager: MockOrderManager) -> _LoggedOrders:
-        """Returns what the strategy is to trade through."""
+        """Returns what the strategy is to trade through. Call it once the manager has its `on_fill` and `on_order`."""
         if manager.leg not in self._watched:
-            logged = self._watched[manager.leg] = _LoggedOrders(self, manager)
+            logged = self._watched[manager.leg] = _LoggedOrders(self, manager, self._simulation.delays_ns(manager))
             manager.on_fill = _both(logged.note_fill, manager.on_fill)
             manager.on_order = _both(logged.note_ending, manager.on_order)
             self._simulation.exchange.state.rules.reports_news = True
@@ -86,9 +86,8 @@ def _both(first: Callable[[_News], None], second: Callable[[_News], None] | None
 class _LoggedOrders:
     """An OrderManager that notes each request on its way to another."""
 
-    def __init__(self, log: EventLog, manager: MockOrderManager) -> None:
-        self._log, self._manager, self._clock = log, manager, log._simulation.clock
-        self._delays = log._simulation.delays_ns(manager)
+    def __init__(self, log: EventLog, manager: MockOrderManager, delays: Delays) -> None:
+        self._log, self._manager, self._clock, self._delays = log, manager, manager.link.clock, delays
 
     @property
     def position(self) -> Position:
@@ -108,23 +107,23 @@ class _LoggedOrders:
 
     def place(self, side: int, terms: dict[str, Any], is_signal: bool = False) -> Order:
         order = self._manager.place(side, terms, is_signal)
-        self._note(self._arrival_ns, order, "place")
+        self._note_request(order, "place")
         return order
 
     def modify(self, order: Order, **changes: float | None) -> None:
         was_open = order.is_open
         self._manager.modify(order, **changes)
         if was_open:
-            self._note(self._arrival_ns, order, "modify")
+            self._note_request(order, "modify")
 
     def cancel(self, order: Order) -> None:
         if order.is_open:
-            self._note(self._arrival_ns, order, "cancel")
+            self._note_request(order, "cancel")
         self._manager.cancel(order)
 
     def cancel_all(self) -> None:
         for order in self.open_orders:
-            self._note(self._arrival_ns, order, "cancel")
+            self._note_request(order, "cancel")
         self._manager.cancel_all()
 
     def set_exits(self, **exits: Unpack[ExitOptions]) -> None:
@@ -146,8 +145,16 @@ class _LoggedOrders:
     def _arrival_ns(self) -> int:
         return self._clock.now_ns + self._delays.request
 
+    def _note_request(self, order: Order, event: str) -> None:
+        """The order may be of another of the strategy's desks. One that the entry gate refused was never sent."""
+        if isinstance(order, MockOrder):
+            desk = self._log.watch(order.manager)
+            desk._note(desk._arrival_ns, order, event)
+
     def _note(self, time_ns: int, order: Order, event: str, reason: str | None = None) -> None:
         market, price, quantity = self._manager.market, order.limit_price or order.stop_price, order.quantity
         price = price and float(_to_step(price, market.tick_size, -order.side))
         quantity = quantity and float(_to_step(quantity, 0 if market.is_inverse else market.lot_size, -1))
-        self._log.add(self._manager, time_ns, order.id, event, _SIDES[order.side], price, quantity, reason=reason)
+        self._log.add(
+            self._manager, time_ns, order.id or None, event, _SIDES[order.side], price, quantity, reason=reason
+        )

@@ -168,12 +168,12 @@ class Simulation:
             manager, history = self.link.managers[index + offset], self.legs[index + offset].history
             check = check_indicator if self._check else None
             seat = Seat(history, entry.timeframe_ms, self.clock, check, rules.overlaps, cursors)
-            desk._sit(seat, self.event_log.watch(manager) if self.event_log else manager, manager.instrument)
-            strategy._desks[symbol] = desk
             if strategy.overrides("on_fill"):
                 manager.on_fill, rules.reports_news = _following(cursors, strategy.on_fill), True
             if strategy.overrides("on_order"):
                 manager.on_order, rules.reports_news = _following(cursors, strategy.on_order), True
+            desk._sit(seat, self.event_log.watch(manager) if self.event_log else manager, manager.instrument)
+            strategy._desks[symbol] = desk
 
     def _schedule(self, index: int, leg: RunLeg, strategy: Strategy) -> None:
         entry, rules, cursors = leg.entry, self.exchange.state.rules, strategy._seat.cursors
