@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from operator import attrgetter
 from pathlib import Path
 from typing import TextIO
@@ -48,7 +48,7 @@ def _read_file(path: Path, span: Span) -> Iterator[Message]:
 
 def _to_ns(text: str) -> int:
     moment = datetime.fromisoformat(text)
-    return parse_moment(moment.replace(tzinfo=moment.tzinfo or UTC)) * NS_PER_MS + moment.microsecond % 1000 * 1000
+    return parse_moment(moment) * NS_PER_MS + moment.microsecond % 1000 * 1000
 
 
 class Outbox:

@@ -28,6 +28,7 @@ STATEMENTS = {
 }
 _USAGES = {usage.split()[1]: usage for usage in STATEMENTS}
 _SECTIONS = ("masterdata", "strategies", "script")
+_COMMENT = re.compile(r"(^|\s)#.*")
 _SIDES = {"BID": 1, "ASK": -1}
 
 
@@ -127,13 +128,13 @@ def _statement(number: int, text: str) -> Statement:
 
     slots = _USAGES[verb].removesuffix(" [--name N]").split()[2:]
     words = (
-        rest.split(maxsplit=1) if verb == "message" else rest.partition(" #")[0].replace("--name=", "--name ").split()
+        rest.split(maxsplit=1) if verb == "message" else _COMMENT.sub("", rest).replace("--name=", "--name ").split()
     )
     if verb == "order-place" and words[-2:-1] == ["--name"]:
         statement.name, words = words[-1], words[:-2]
-    if len(words) != len(slots) and not (not slots and rest.startswith("#")):
+    if len(words) != len(slots):
         raise ValueError(f"write it as: {_USAGES[verb]}")
-    for slot, word in zip(slots, words, strict=False):
+    for slot, word in zip(slots, words, strict=True):
         _fill_in(statement, slot, word)
     return statement
 

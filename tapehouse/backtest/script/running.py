@@ -1,21 +1,19 @@
-"""Plays a script's steps to its strategies, and holds what they did against its expectations."""
+"""Plays a script's steps to its strategies, and has its expectations judged."""
 
 from __future__ import annotations
 
-import math
 import os
 from collections import deque
-from dataclasses import dataclass
-from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
 
 from tapehouse.backtest.book.data import BookData
 from tapehouse.backtest.book.simulation import BookSimulation
-from tapehouse.backtest.event_log import Event, EventLog
+from tapehouse.backtest.event_log import EventLog
 from tapehouse.backtest.plan import make_plan
 from tapehouse.backtest.script.grammar import Script, Statement, read_script
+from tapehouse.backtest.script.judging import Judge
 from tapehouse.backtest.script.setting_up import Setup
 from tapehouse.core.book import BOOK_EVENT, NS_PER_MS, BookEventKind
 from tapehouse.core.errors import did_you_mean
@@ -27,8 +25,6 @@ from tapehouse.warehouse.spans import Span
 _START_MS = parse_moment("2024-01-01")
 _START_NS = _START_MS * NS_PER_MS
 _LAST_WAIT_NS = SECOND_MS * NS_PER_MS
-_EVENT_OF = {"order-place": "place", "order-cancel": "cancel", "order-modify": "modify", "fill": "fill"}
-_SIDE_NAMES = {"buy": "BID", "sell": "ASK"}
 
 
 class ScriptFailure(AssertionError):
@@ -88,7 +84,7 @@ def _book_events(steps: list[tuple[int, Statement]], symbol: str) -> Records:
     return np.array(rows, BOOK_EVENT)
 
 
-def _play(setup: Setup, steps: list[tuple[int, Statement]], end_ns: int) -> _Judge:
+def _play(setup: Setup, steps: list[tuple[int, Statement]], end_ns: int) -> Judge:
     events = {instrument: _book_events(steps, instrument.symbol) for instrument in setup.instruments.values()}
     data = BookData.from_events(events, Span(_START_MS, end_ns // NS_PER_MS + SECOND_MS).widened(MINUTE_MS))
     config = setup.config_for({instrument.symbol for instrument in make_plan(setup.config, data).feeds})
@@ -100,72 +96,4 @@ def _play(setup: Setup, steps: list[tuple[int, Statement]], end_ns: int) -> _Jud
     simulation.start()
     simulation.play(_START_MS, end_ns // NS_PER_MS + 1)
     positions = {symbol: own.position for symbol, own in config.settings.instruments.items()}
-    return _Judge(deque(sorted(log.events, key=attrgetter("time_ns"))), positions)
-
-
-@dataclass
-class _Judge:
-    coming: deque[Event]
-    positions: dict[str, float]
-
-    def __post_init__(self) -> None:
-        self._of_this_step: list[Event] = []
-        self._unmatched: list[Event] = []
-        self._order_ids: dict[str, int | None] = {}
-
-    def advance(self, deadline_ns: int) -> None:
-        self._of_this_step = []
-        while self.coming and self.coming[0].time_ns < deadline_ns:
-            event = self.coming.popleft()
-            self._of_this_step.append(event)
-            if event.event in _EVENT_OF.values():
-                self._unmatched.append(event)
-            if event.event == "fill":
-                change = (event.quantity or 0) * (1 if event.side == "buy" else -1)
-                self.positions[event.instrument] = self.positions.get(event.instrument, 0) + change
-
-    def is_met(self, expected: Statement) -> bool:
-        if expected.verb == "nothing":
-            return not any(event in self._unmatched for event in self._of_this_step)
-        if expected.verb == "position":
-            return _is_same(self.positions.get(expected.symbol, 0), expected.quantity)
-        related = [event for event in self._unmatched if self._is_about(event, expected)]
-        matches = [event for event in related if _has_terms(event, expected)][:1]
-        if not matches and expected.verb == "fill":
-            matches = related if _is_same(sum(event.quantity or 0 for event in related), expected.quantity) else []
-        for event in matches:
-            self._unmatched.remove(event)
-            self._order_ids[expected.name] = event.order
-        return bool(matches)
-
-    def _is_about(self, event: Event, expected: Statement) -> bool:
-        if expected.verb == "order-place":
-            is_alike = event.instrument == expected.symbol and event.side == ("buy" if expected.side > 0 else "sell")
-        else:
-            is_alike = event.order == self._order_ids[expected.name]
-        return is_alike and event.event == _EVENT_OF[expected.verb]
-
-    def what_happened(self, expected: Statement) -> list[str]:
-        if expected.verb == "position":
-            return [f"position {expected.symbol} {self.positions.get(expected.symbol, 0):.12g}"]
-        if happened := [self._describe(event) for event in self._of_this_step]:
-            return happened
-        return ["nothing in time", *(f"later, {self._describe(event)}" for event in list(self.coming)[:1])]
-
-    def _describe(self, event: Event) -> str:
-        verb = next((verb for verb, name in _EVENT_OF.items() if name == event.event), event.event)
-        name = next((name for name, order in self._order_ids.items() if name and order == event.order), "")
-        numbers = (f"{number:.12g}" if number else "MARKET" for number in (event.quantity, event.price))
-        words = verb, name, event.instrument, _SIDE_NAMES.get(event.side or ""), *numbers, event.reason
-        return f"{' '.join(filter(None, words))} at {(event.time_ns - _START_NS) / NS_PER_MS:g} ms"
-
-
-def _has_terms(event: Event, expected: Statement) -> bool:
-    has_quantity = expected.verb == "order-cancel" or _is_same(event.quantity or 0, expected.quantity)
-    return has_quantity and (
-        expected.verb in ("order-cancel", "fill") or _is_same(event.price or 0, expected.price or 0)
-    )
-
-
-def _is_same(actual: float, expected: float) -> bool:
-    return math.isclose(actual, expected, rel_tol=1e-9, abs_tol=1e-12)
+    return Judge(log.events, positions, _START_NS)

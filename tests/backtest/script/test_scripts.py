@@ -128,6 +128,67 @@ class Hedger(Strategy):
     assert run_script(saved(script)) == 5
 
 
+def test_fills_are_judged_for_a_strategy_that_listens_to_them_too(saved):
+    code = "from tapehouse.strategies import join_bid\nclass Keen(join_bid.JoinBid):\n"
+    saved(code + "    def on_fill(self, fill): pass\n    def on_order(self, order): pass\n", "keen.py")
+    assert run_script(saved(EXAMPLE.replace('"JoinBid"', '"Keen", "strategyFile": "keen.py"'))) == 2
+
+
+TELLER = """
+from tapehouse import Strategy
+
+class Teller(Strategy):
+    def on_start(self):
+        self.open_channel("tell")
+
+    def on_message(self, message):
+        self.buy(self.orders.equity / 1000, limit_price=1)
+"""
+COIN, CASH = 8, 9
+
+
+def with_accounts(saved, accounts, expected="expect nothing", account_ids=(3,), **instrument):
+    """A script whose strategies order a thousandth of their equity, at a mid of 100."""
+    saved(TELLER, "teller.py")
+    described = {"id": 1, "code": "A", "base_underlying_id": COIN, "counter_underlying_id": CASH, **instrument}
+    teller = {"strategyFile": "teller.py", "strategyName": "Teller"}
+    strategies = [teller | {"parameters": {"market": {"id": 1, "accountId": one}}} for one in account_ids]
+    return saved(
+        f"[masterdata]\n{json.dumps({'instruments': [described], 'accounts': accounts})}\n"
+        f"[strategies]\n{json.dumps(strategies)}\n"
+        f"[script]\n+1 update A BID 5 99\n+1 update A ASK 5 101\n+50 message tell now\n{expected}"
+    )
+
+
+def account(account_id, balances, position=None):
+    wallet = [{"underlyingId": one, "marginBalance": str(balance)} for one, balance in balances.items()]
+    positions = [{"instrumentId": 1, "position": position}] if position else []
+    return {"accountId": account_id, "wallet": wallet, "positions": positions}
+
+
+@pytest.mark.parametrize(
+    ("instrument", "equity", "position"),
+    [({}, 5000, 0), ({"type": "spot"}, 5000 + 20 * 100, 20), ({"is_inverse": True}, 20, 0)],
+)
+def test_a_run_takes_the_wallets_that_its_instrument_moves_from_its_own_account(saved, instrument, equity, position):
+    accounts = [account(3, {COIN: 20, CASH: 5000}), account(4, {CASH: 1}, position=7)]
+    expected = f"expect order-place A BID {equity / 1000} 1\nexpect position A {position}"
+    assert run_script(with_accounts(saved, accounts, expected, **instrument)) == 2
+
+
+@pytest.mark.parametrize(
+    ("accounts", "message"),
+    [
+        ([account(3, {COIN: 20})], "one wallet of the underlying 9, .* have 0"),
+        ([account(3, {CASH: 1}), account(4, {CASH: 2})], "one wallet of the underlying 9, .* have 2"),
+        ([account(3, {CASH: 1}), account(4, {}, position=7)], "only the first strategy on A"),
+    ],
+)
+def test_accounts_that_one_wallet_cannot_stand_for_are_refused(saved, accounts, message):
+    with pytest.raises(InputError, match=message):
+        run_script(with_accounts(saved, accounts, account_ids=(3, 4)))
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
