@@ -25,6 +25,7 @@ from tapehouse.trading.resample import bars_from_tape, pad
 from tapehouse.warehouse.spans import ALL_TIME, Span, intersect
 
 if TYPE_CHECKING:
+    from tapehouse.analytics.learning.storage import StoredModel
     from tapehouse.backtest.book.data import BookData
     from tapehouse.warehouse.warehouse import Warehouse
 
@@ -110,6 +111,7 @@ class MarketData:
         self._allows_missing_days = allows_missing_days
         keep_freed_memory()
         self.feeds = {feed.instrument: feed for feed in feeds}
+        self.models: dict[str, StoredModel] = {}
         self._is_given = bool(feeds)
         self._found: dict[tuple[tuple[str, ...], str | None], list[Instrument]] = {}
         self._held: dict[Instrument, Span | None] = {}
@@ -154,6 +156,16 @@ class MarketData:
                 feed.funding, feed.funding_spans = frames.to_funding(funding[symbol]), [ALL_TIME]
             feeds.append(feed)
         return cls(feeds=feeds)
+
+    def model(self, name: str) -> StoredModel:
+        """Read once, so that all the runs on this data use one version."""
+        if name not in self.models:
+            if self.warehouse is None:
+                raise InputError(f"The model {name!r} is kept in a warehouse, and this run was given none.")
+            from tapehouse.analytics.learning.storage import load_model
+
+            self.models[name] = load_model(self.warehouse, name)
+        return self.models[name]
 
     def instruments(self, symbols: Sequence[str], exchange: str | None) -> list[Instrument]:
         if self._is_given or self.warehouse is None:

@@ -19,8 +19,8 @@ from tapehouse.trading.scoring import TrackRecord
 from tapehouse.trading.strategy import Strategy
 
 if TYPE_CHECKING:
+    from tapehouse.backtest.data import MarketData
     from tapehouse.backtest.forecast import Forecast
-    from tapehouse.warehouse.warehouse import Warehouse
 
 _EVEN_ODDS = 0.5
 _REGIMES = {regime.value: regime for regime in Regime}
@@ -37,11 +37,9 @@ class GateLeg(NamedTuple):
 
 
 class Gate:
-    def __init__(
-        self, settings: GateSettings, legs: Sequence[GateLeg], start_ms: int, warehouse: Warehouse | None
-    ) -> None:
+    def __init__(self, settings: GateSettings, legs: Sequence[GateLeg], start_ms: int, data: MarketData) -> None:
         self._settings, self.legs = settings, legs
-        self._forecast = _forecast_of(settings, legs, start_ms, warehouse)
+        self._forecast = _forecast_of(settings, legs, start_ms, data)
         self._risk = RiskEngine(settings.risk) if settings.sizes_by_risk else None
         self._records = {
             name: TrackRecord({index for index, leg in enumerate(legs) if leg.name == name}, settings.score)
@@ -88,9 +86,7 @@ class Gate:
         return self._risk.size(entry, account, outlook)
 
 
-def _forecast_of(
-    settings: GateSettings, legs: Sequence[GateLeg], start_ms: int, warehouse: Warehouse | None
-) -> Forecast | None:
+def _forecast_of(settings: GateSettings, legs: Sequence[GateLeg], start_ms: int, data: MarketData) -> Forecast | None:
     if not settings.model:
         if settings.model_threshold:
             raise InputError(f"model_threshold needs a model. Add --set model=NAME, or --set model={ROLLING}.")
@@ -99,8 +95,4 @@ def _forecast_of(
 
     if settings.model == ROLLING:
         return RollingForecast(settings.rolling)
-    if warehouse is None:
-        raise InputError(f"The model {settings.model!r} is kept in a warehouse, and this run was given none.")
-    from tapehouse.analytics.learning.storage import load_model
-
-    return StoredForecast(load_model(warehouse, settings.model), (leg.history for leg in legs), start_ms)
+    return StoredForecast(data.model(settings.model), (leg.history for leg in legs), start_ms)

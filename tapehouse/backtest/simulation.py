@@ -156,7 +156,7 @@ class Simulation:
             GateLeg(leg.entry.name, leg.history, manager.market.is_inverse, leg.strategy)
             for leg, manager in zip(self.legs, self.link.managers, strict=True)
         ]
-        self.gate = Gate(self.plan.settings, legs, self.plan.span.start_ms, self.plan.data.warehouse)
+        self.gate = Gate(self.plan.settings, legs, self.plan.span.start_ms, self.plan.data)
         self.gatekeeper = Gatekeeper(self.gate, self.link)
 
     def _seat(self, index: int, leg: RunLeg, strategy: Strategy) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from tapehouse.core.errors import InputError
@@ -28,3 +29,11 @@ def prepare_output(path: Path, *suffixes: str) -> Path:
     check_output(path, *suffixes)
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
+
+
+def spare_inputs(output: Path | None, inputs: Iterable[Path]) -> None:
+    """Refuse an output that is, under any of its names, a file that the work reads."""
+    if output is None or not (output := output.expanduser()).exists():
+        return
+    if any(path.exists() and path.samefile(output) for path in inputs):
+        raise InputError(f"{output} is one of the inputs, and was left alone. Name another file.")

@@ -51,7 +51,7 @@ def with_sweep_options(config: RunConfig, options: Mapping[str, Any]) -> RunConf
     table = config.sweep.model_dump(exclude_unset=True) if config.sweep else {}
     for name, value in options.items():
         if name == "vary":
-            table[name] = table.get(name, {}) | {path: _listed(values) for path, values in value.items()}
+            table[name] = table.get(name, {}) | {path: _without_arrays(values) for path, values in value.items()}
         elif name in WalkForwardSettings.model_fields:
             table.setdefault("walk_forward", {})[name] = value
         else:
@@ -59,7 +59,7 @@ def with_sweep_options(config: RunConfig, options: Mapping[str, Any]) -> RunConf
     return config.model_copy(update={"sweep": validated(SweepSettings, table)})
 
 
-def _listed(values: Any) -> Any:
+def _without_arrays(values: Any) -> Any:
     return values.tolist() if hasattr(values, "tolist") else values
 
 
@@ -75,17 +75,16 @@ def _experiment(
     **options: Any,
 ) -> Experiment:
     frames = {kind: options.pop(kind, None) for kind in _FRAMES}
-    entry = {name: options.pop(name) for name in _OF_THE_STRATEGY if name in options} | (
-        {"symbols": symbol} if symbol else {}
-    )
-    dates = {
-        name: value for name, value in (("start", start), ("end", end), ("name", options.pop("name", None))) if value
-    }
+    entry = {name: options.pop(name) for name in _OF_THE_STRATEGY if name in options}
+    if symbol:
+        entry["symbols"] = symbol
+    given = {"start": start, "end": end, "name": options.pop("name", None)}
+    of_the_run = {name: value for name, value in given.items() if value}
     table: Any = strategy
     if isinstance(strategy, RunConfig | Mapping) or str(strategy).lower().endswith(".toml"):
-        if entry or dates:
-            raise InputError(f"With a config, {', '.join(entry | dates)} must be set in the config itself.")
+        if entry or of_the_run:
+            raise InputError(f"With a config, {', '.join(entry | of_the_run)} must be set in the config itself.")
     else:
-        table = {**dates, "strategies": [validated(StrategyConfig, {"strategy": strategy, **entry})]}
+        table = {**of_the_run, "strategies": [validated(StrategyConfig, {"strategy": strategy, **entry})]}
     config = with_sweep_options(engine.complete(table), options)
     return Experiment(config, engine.market_data(config, **frames), scheduler, progress)

@@ -1,4 +1,4 @@
-"""Runs on a Dask cluster. Its workers see no warehouse: they ask this process for the trades that they need."""
+"""Runs on a Dask cluster. Its workers see no warehouse: they ask this process for trades and book events."""
 
 from __future__ import annotations
 
@@ -8,17 +8,16 @@ import warnings
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Future
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import cloudpickle
-import numpy as np
 
 from tapehouse import __version__
 from tapehouse.core.errors import DataError, InputError, TapehouseError, import_extra
-from tapehouse.core.market import Ints, Tape, TapeSource, column
 from tapehouse.research.job import SweepJob
 from tapehouse.research.pool import Batch, run_batch
-from tapehouse.research.tape_cache import pack, unpack
+from tapehouse.research.shipping import Service, for_another_machine
 from tapehouse.research.trials import Task
 
 _CONNECT_SECONDS = 10
@@ -26,37 +25,32 @@ _FIRST_WORKER_SECONDS = 120
 _REPLY_SECONDS = 600
 
 
-class _RemoteTape:
-    """A worker's end of the queue that `Cluster._serve_tape` answers."""
-
-    def __init__(self, requests: str, source: int) -> None:
-        self._requests, self._source = requests, source
-
-    def read(self, minutes_ms: Ints) -> Tape:
-        distributed = import_extra("distributed", "cluster")
-        client = distributed.get_client()
-        reply = distributed.Queue(client=client)
-        distributed.Queue(self._requests, client).put([reply.name, self._source, minutes_ms.tobytes()])
-        answer = reply.get(timeout=_REPLY_SECONDS)
-        reply.close()
-        if isinstance(answer, str):
-            raise DataError(answer)
-        return unpack(answer)
+def _ask(requests: str, service: int, *arguments: object) -> bytes:
+    """A worker's end of the queue that `Cluster._serve` answers."""
+    distributed = import_extra("distributed", "cluster")
+    client = distributed.get_client()
+    reply = distributed.Queue(client=client)
+    distributed.Queue(requests, client).put([reply.name, service, *arguments])
+    answer: bytes | str = reply.get(timeout=_REPLY_SECONDS)
+    reply.close()
+    if isinstance(answer, str):
+        raise DataError(answer)
+    return answer
 
 
 class Cluster:
     def __init__(self, job: SweepJob, address: str) -> None:
         self._distributed = import_extra("distributed", "cluster")
-        self._tapes: list[TapeSource] = []
-        self._requests = f"tapehouse-tape-{secrets.token_hex(8)}"
-        pickled = cloudpickle.dumps(job.for_another_machine(self._remote_tape))
+        self._services: list[Service] = []
+        self._requests = f"tapehouse-{secrets.token_hex(8)}"
+        pickled = cloudpickle.dumps(for_another_machine(job, self._offer))
         self._client = self._connect(address)
         self._queue = self._distributed.Queue(self._requests, self._client)
         with warnings.catch_warnings():
             # As a task, unlike scattered data, the job stays with the scheduler and outlives any worker.
             warnings.filterwarnings("ignore", "Sending large graph")
             self._job = self._client.submit(cloudpickle.loads, pickled, pure=False)
-        self._server = threading.Thread(target=self._serve_tape, daemon=True)
+        self._server = threading.Thread(target=self._serve, daemon=True)
         self._server.start()
         self.count = sum(self._client.nthreads().values())
 
@@ -98,18 +92,18 @@ class Cluster:
             raise InputError(f"{address} needs workers that have tapehouse {__version__}: {error}") from None
         return client
 
-    def _remote_tape(self, source: TapeSource) -> TapeSource:
-        self._tapes.append(source)
-        return _RemoteTape(self._requests, len(self._tapes) - 1)
+    def _offer(self, service: Service) -> Service:
+        self._services.append(service)
+        return partial(_ask, self._requests, len(self._services) - 1)
 
-    def _serve_tape(self) -> None:
+    def _serve(self) -> None:
         with suppress(OSError, CancelledError):  # the scheduler is gone, which the runs' own futures report
             while request := self._queue.get():
-                name, source, minutes = request
+                name, service, *arguments = request
                 answer: bytes | str
                 try:
-                    answer = pack(self._tapes[source].read(column(np.frombuffer(minutes, np.int64), np.int64)))
-                except TapehouseError as error:
+                    answer = self._services[service](*arguments)
+                except Exception as error:  # unanswered, the worker would wait
                     answer = str(error)
                 reply = self._distributed.Queue(name, self._client)
                 reply.put(answer)

@@ -16,7 +16,7 @@ from tapehouse.backtest.sweep_settings import SweepSettings, WalkForwardSettings
 from tapehouse.core.errors import InputError
 from tapehouse.core.notifications import Outcome, notifying
 from tapehouse.core.options import OutputFile, stacked
-from tapehouse.core.outputs import HTML
+from tapehouse.core.outputs import HTML, spare_inputs
 from tapehouse.core.terminal import json_option, parse_assignments, print_json, progress_bar
 from tapehouse.research.api import with_sweep_options
 from tapehouse.research.experiment import Experiment, load_sweep
@@ -67,30 +67,25 @@ def sweep(
     """
     if row is not None and row != "best" and not row.isdecimal():
         raise InputError(f"--backtest takes a run's number or `best`, not {row!r}.")
+    if csv and report and csv.resolve() == report.resolve():
+        raise InputError(f"--csv and --report both name {csv}. Give each a file of its own.")
     if stored:
         view = {name: options.pop(name) for name in ("metric", "charts")}
         if any(options.values()):
             raise InputError("--stored runs nothing. It takes only --metric, --chart, --backtest and the outputs.")
         result = load_sweep(Warehouse(db), stored, **{name: value for name, value in view.items() if value})
     else:
-        with _running("sweep", db, options) as (experiment, outcome):
+        with _running("sweep", db, options, report, csv) as (experiment, outcome):
             result = experiment.sweep()
             outcome.best = " ".join([result.judgement.verdict.headline, *result.judgement.verdict.reasons[:1]])
     if csv:
         result.to_csv(csv)
-    if row is None:
-        _show(result, report, as_json)
-        if not as_json and not report:
-            click.echo(f"Charts: tapehouse sweep --stored {result.sweep_id} -o sweep.html")
+    if row is not None:
+        _show_backtest(result, None if row == "best" else int(row), report, as_json)
         return
-    if report:
-        result.report(report)
-    with redirect_stdout(sys.stderr):
-        backtest = result.backtest(None if row == "best" else int(row))
-    if as_json:
-        print_json(backtest.to_json())
-    else:
-        backtest.print_summary()
+    _show(result, report, as_json)
+    if not as_json and not report:
+        click.echo(f"Charts: tapehouse sweep --stored {result.sweep_id} -o sweep.html")
 
 
 @click.command()
@@ -101,7 +96,7 @@ def sweep(
 @click.option("--top", type=int, help="How many of each window's best are rerun. Default: 5.")
 def walk_forward(db: Path, /, report: Path | None, as_json: bool, **options: Any) -> None:
     """Sweep STRATEGY on the early part of each window, and try the best on the rest."""
-    with _running("walk-forward", db, options) as (experiment, outcome):
+    with _running("walk-forward", db, options, report) as (experiment, outcome):
         result = experiment.walk_forward()
         outcome.runs, outcome.best = outcome.runs * len(result.windows), result.verdict.headline
     _show(result, report, as_json)
@@ -111,14 +106,16 @@ def walk_forward(db: Path, /, report: Path | None, as_json: bool, **options: Any
 @_research_options
 def stress(db: Path, /, report: Path | None, as_json: bool, **options: Any) -> None:
     """Rerun STRATEGY under worse costs and fills. With --vary, it is the sweep's winner that is rerun."""
-    with _running("stress", db, options) as (experiment, outcome):
+    with _running("stress", db, options, report) as (experiment, outcome):
         result = experiment.stress()
         outcome.runs, outcome.best = outcome.runs + len(result.cases), result.verdict.headline
     _show(result, report, as_json)
 
 
 @contextmanager
-def _running(job: str, db: Path, options: dict[str, Any]) -> Iterator[tuple[Experiment, Outcome]]:
+def _running(
+    job: str, db: Path, options: dict[str, Any], *outputs: Path | None
+) -> Iterator[tuple[Experiment, Outcome]]:
     engine = BacktestEngine(Warehouse(db), offline=options.pop("offline"), base_url=options.pop("base_url"))
     scheduler, varied = options.pop("scheduler"), options.pop("vary")
     vary = parse_assignments(varied, "--vary")
@@ -129,6 +126,8 @@ def _running(job: str, db: Path, options: dict[str, Any]) -> Iterator[tuple[Expe
     with redirect_stdout(sys.stderr), notifying(job) as outcome, progress_bar(job.capitalize()) as progress:
         config = with_sweep_options(config_from_options(**options), given | {"vary": vary})
         experiment = Experiment(config, engine.market_data(config), scheduler, progress)
+        for output in outputs:
+            spare_inputs(output, filter(None, [options["config"], *experiment.inputs]))
         outcome.runs = experiment.planned_runs
         yield experiment, outcome
 
@@ -140,3 +139,14 @@ def _show(result: SweepResult | WalkForwardResult | StressResult, report: Path |
     result.print_summary()
     if report:
         click.echo(f"Report: {result.report(report)}")
+
+
+def _show_backtest(result: SweepResult, number: int | None, report: Path | None, as_json: bool) -> None:
+    if report:
+        result.report(report)
+    with redirect_stdout(sys.stderr):
+        backtest = result.backtest(number)
+    if as_json:
+        print_json(backtest.to_json())
+    else:
+        backtest.print_summary()

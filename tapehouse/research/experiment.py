@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
@@ -16,6 +17,7 @@ from tapehouse.backtest.config import RunConfig, validated
 from tapehouse.backtest.data import MarketData
 from tapehouse.backtest.outcome import ledger_of
 from tapehouse.backtest.programs import sources_of
+from tapehouse.backtest.sql.header import parse_header
 from tapehouse.backtest.sweep_settings import SweepSettings
 from tapehouse.core.errors import DataError, InputError, StrategyError
 from tapehouse.core.terminal import Progress, no_progress
@@ -29,7 +31,7 @@ from tapehouse.research.search import Search, planned_runs
 from tapehouse.research.space import Space
 from tapehouse.research.store import MemoryStore, SweepHeader, WarehouseStore, load_header
 from tapehouse.research.stress import Case, StressResult, find_break_even, scenarios
-from tapehouse.research.trials import Period, Task, Trial, check_metrics, describe_params
+from tapehouse.research.trials import Task, Trial, check_metrics, describe_params
 from tapehouse.research.walk_forward import (
     Candidate,
     Carryover,
@@ -40,6 +42,7 @@ from tapehouse.research.walk_forward import (
     split_period,
 )
 from tapehouse.warehouse.run_types import period_of, title_of
+from tapehouse.warehouse.spans import Span
 
 if TYPE_CHECKING:
     from tapehouse.analytics.result import BacktestResult
@@ -58,6 +61,13 @@ class Experiment:
         self._variator = resolve(config, data)
         self._axes = make_axes(self._variator, self._settings, data)
         self.planned_runs = planned_runs(Space(self._axes), self._settings)
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The files that its runs are known to read."""
+        config = self._variator.config
+        tables = (file for entry in config.strategies if entry.strategy.sql for file in entry.strategy.sql.files)
+        return [*tables, *map(Path, config.settings.message_inputs)]
 
     def sweep(self) -> SweepResult:
         self._require_axes()
@@ -116,11 +126,11 @@ class Experiment:
 
         return Pool(job, None, 0, Cluster(job, self._scheduler))
 
-    def _sweep(self, job: SweepJob, pool: Pool, period: Period, progress: Progress, runs_after: int = 0) -> SweepResult:
+    def _sweep(self, job: SweepJob, pool: Pool, period: Span, progress: Progress, runs_after: int = 0) -> SweepResult:
         header = self._header(job, period)
         store = WarehouseStore(job.warehouse, header) if job.warehouse else MemoryStore()
         Search(header, store, pool, progress, runs_after).run()
-        return SweepResult(header, store, lambda params: _backtest(job, params, period))
+        return SweepResult(header, store, partial(_backtest, job, period=period), self.inputs)
 
     def _window(self, job: SweepJob, pool: Pool, splits: Sequence[Split], index: int) -> Window:
         def progress(done: int, runs: int, remark: str) -> None:
@@ -137,7 +147,7 @@ class Experiment:
         equity = ledger_of(job.simulate(tasks[0]._replace(check=False))).equity if tasks else None
         return Window(split, swept.sweep_id, candidates, equity)
 
-    def _header(self, job: SweepJob, period: Period) -> SweepHeader:
+    def _header(self, job: SweepJob, period: Span) -> SweepHeader:
         config, settings = job.config, self._settings
         entries = [
             entry.model_copy(update={"strategy": program.reference or f"<{program.name}>"})
@@ -176,10 +186,20 @@ def load_sweep(
         job = load_job(Variator(variator.variant(params)), [], data)
         return _backtest(job, {}, header.period)
 
-    return SweepResult(header, WarehouseStore(warehouse, header), backtest)
+    return SweepResult(header, WarehouseStore(warehouse, header), backtest, list(_stored_inputs(header)))
 
 
-def _backtest(job: SweepJob, params: Mapping[str, Any], period: Period) -> BacktestResult:
+def _stored_inputs(header: SweepHeader) -> Iterator[Path]:
+    """Found without loading the strategies, whose code may no longer run."""
+    yield from map(Path, header.config["settings"].get("message_inputs", ()))
+    for reference in (entry["strategy"] for entry in header.config["strategies"]):
+        path = Path(reference)
+        if path.suffix.lower() == ".sql":
+            text = header.sources.get(reference) or header.sources.get(path.name, "")
+            yield from parse_header(text, path.name).files(path.parent)
+
+
+def _backtest(job: SweepJob, params: Mapping[str, Any], period: Span) -> BacktestResult:
     result = job.backtest(params, period)
     if job.warehouse:
         result.store(job.warehouse)

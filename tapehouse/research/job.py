@@ -16,21 +16,20 @@ from tapehouse.backtest.outcome import ledger_of, record_of
 from tapehouse.backtest.plan import Plan, make_plan
 from tapehouse.backtest.programs import Program
 from tapehouse.backtest.simulation import Simulation, new_simulation
-from tapehouse.core.errors import DataError, InputError, LookAheadError, StrategyError, TapehouseError
-from tapehouse.core.market import Tape, TapeSource
+from tapehouse.core.errors import DataError, LookAheadError, StrategyError, TapehouseError
+from tapehouse.core.market import Tape
 from tapehouse.core.times import DAY_MS, format_time
 from tapehouse.research.overfitting import block_sums
 from tapehouse.research.paths import Variator
-from tapehouse.research.tape_cache import MAX_TAPE_BYTES, CachedTape, tape_bytes
-from tapehouse.research.trials import Period, Task, Trial, describe_params
-from tapehouse.trading.gate_settings import ROLLING
+from tapehouse.research.tape_cache import MAX_TAPE_BYTES, CachedTape
+from tapehouse.research.trials import Task, Trial, describe_params
 from tapehouse.trading.reuse import ArrayCache, reusing
+from tapehouse.warehouse.spans import Span
 
 if TYPE_CHECKING:
+    from tapehouse.analytics.learning.storage import StoredModel
     from tapehouse.warehouse.warehouse import Warehouse
 
-_MAX_SHIPPED_TAPE_BYTES = 32 * 2**20
-_MAX_SHIPPED_ROWS = 20_000_000
 _CACHED_INDICATORS = 64
 _LEAST_CACHE_BYTES = 48 * 2**20
 _MOST_CACHE_BYTES = 256 * 2**20  # loky restarts a worker that has grown by 300 MB
@@ -43,24 +42,23 @@ class SweepJob:
         self,
         variator: Variator,
         feeds: Sequence[Feed],
-        period: Period,
+        period: Span,
         warehouse: Warehouse | None,
-        replays_book: bool = False,
+        models: Mapping[str, StoredModel],
+        new_data: Callable[[Warehouse | None, Sequence[Feed]], MarketData] = MarketData,
     ) -> None:
-        self.variator, self.period, self.warehouse = variator, period, warehouse
+        """`new_data` is another class where the runs replay the order book."""
+        self.variator, self.period, self.warehouse, self.new_data = variator, period, warehouse, new_data
         self._hourly = variator.with_settings(equity_interval="1h")  # which gives the same metrics as finer rows
         self.feeds = [_with_cached_tape(feed, MAX_TAPE_BYTES // len(feeds)) for feed in feeds]
-        self._data, self._replays_book = MarketData(warehouse, self.feeds), replays_book
-        if replays_book:
-            from tapehouse.backtest.book.data import BookData
-
-            self._data = BookData(warehouse, self.feeds)
+        self.data = new_data(warehouse, self.feeds)
+        self.data.models |= models
         wanted_bytes = _CACHED_INDICATORS * sum(feed.minutes.close.nbytes for feed in feeds)
         self._indicators: ArrayCache | None = ArrayCache(min(max(wanted_bytes, _LEAST_CACHE_BYTES), _MOST_CACHE_BYTES))
 
     def __reduce__(self) -> tuple[Any, ...]:
         feeds = list(map(_bare, self.feeds))
-        return SweepJob, (self.variator, feeds, self.period, self.warehouse, self._replays_book)
+        return SweepJob, (self.variator, feeds, self.period, self.warehouse, self.data.models, self.new_data)
 
     @property
     def config(self) -> RunConfig:
@@ -73,7 +71,7 @@ class SweepJob:
     @property
     def calls_python(self) -> bool:
         is_called = any(program.is_called for program in self.programs)
-        return is_called or self._replays_book or self.config.settings.has_gate
+        return is_called or self.new_data is not MarketData or self.config.settings.has_gate
 
     def trial(self, task: Task) -> Trial:
         try:
@@ -91,7 +89,7 @@ class SweepJob:
         ledger, plan = ledger_of(simulation), simulation.plan
         simulation.release()
         first_day = plan.span.start_ms // DAY_MS - task.period.start_ms // DAY_MS
-        sums, squares = block_sums(daily_returns(ledger), first_day, task.period.days)
+        sums, squares = block_sums(daily_returns(ledger), first_day, len(task.period.days()))
         return Trial(
             task.number,
             task.params,
@@ -119,13 +117,13 @@ class SweepJob:
         self._indicators = None  # the strategy writes into an indicator's array, which a shared one forbids
         return simulation
 
-    def backtest(self, params: Mapping[str, Any], period: Period) -> BacktestResult:
+    def backtest(self, params: Mapping[str, Any], period: Span) -> BacktestResult:
         simulation = new_simulation(self._plan(self.variator, params, period))
         simulation.run()
         return BacktestResult(record_of(simulation))
 
-    def _plan(self, variator: Variator, params: Mapping[str, Any], period: Period) -> Plan:
-        plan = make_plan(variator.variant(params, **_dates_of(period)), self._data)
+    def _plan(self, variator: Variator, params: Mapping[str, Any], period: Span) -> Plan:
+        plan = make_plan(variator.variant(params, **_dates_of(period)), self.data)
         for entry in plan.entries:
             is_short = any(held.from_ms < plan.feeds[one].span.start_ms for one, held in entry.histories.items())
             if is_short and (self.config.start or entry.config.start):
@@ -134,42 +132,16 @@ class SweepJob:
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:
-        digests: dict[str, str] = {}
+        digests = {f"model {name}": model.digest for name, model in self.data.models.items()}
         for feed in self.feeds:
             digests |= feed.fingerprint(feed.span)
         for program in self.programs:
             digests |= program.sql.fingerprint(self.period.end_ms, self.warehouse) if program.sql else {}
         return digests
 
-    def for_another_machine(self, remote: Callable[[TapeSource], TapeSource]) -> SweepJob:
-        """A twin that opens no file. `remote` gives the stand-in for trades that are too many to send."""
-        if self._replays_book or self.config.settings.model not in (None, ROLLING):
-            needed = "order book" if self._replays_book else "model"
-            raise InputError(f"The {needed} is in the warehouse, which a cluster cannot see. Leave out --scheduler.")
-        entries = []
-        for entry in self.config.strategies:
-            if sql := entry.strategy.sql:
-                if not (carrying := sql.carrying_its_tables(self.warehouse, self.period.end_ms, _MAX_SHIPPED_ROWS)):
-                    raise InputError(
-                        f"{sql.name} reads over {_MAX_SHIPPED_ROWS:,} rows of the warehouse, too many to send to a "
-                        "cluster. Read `bars` alone, or leave out --scheduler."
-                    )
-                entry = entry.model_copy(update={"strategy": replace(entry.strategy, code=carrying)})
-            entries.append(entry)
-        is_small = (
-            tape_bytes([feed.tape for feed in self.feeds if isinstance(feed.tape, Tape)]) <= _MAX_SHIPPED_TAPE_BYTES
-        )
-        feeds = [
-            feed
-            if feed.tape is None or (is_small and isinstance(feed.tape, Tape))
-            else replace(feed, tape=remote(feed.tape))
-            for feed in self.feeds
-        ]
-        return SweepJob(Variator(self.config.model_copy(update={"strategies": entries})), feeds, self.period, None)
-
 
 @lru_cache
-def _dates_of(period: Period) -> Mapping[str, str]:
+def _dates_of(period: Span) -> Mapping[str, str]:
     return {"start": format_time(period.start_ms), "end": format_time(period.end_ms)}
 
 

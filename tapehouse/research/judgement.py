@@ -17,10 +17,10 @@ from tapehouse.core.market import Floats, Ints
 from tapehouse.core.ratios import DAYS_A_YEAR
 from tapehouse.research.overfitting import BLOCKS, CrossValidation, cross_validate, deflated_sharpe, luckiest_sharpe
 from tapehouse.research.store import SweepHeader, TrialStore
-from tapehouse.research.trials import Trial, describe_params, direction, score
+from tapehouse.research.trials import FEWEST_TRADES, Trial, describe_params, direction, score
 
 CONFIDENCE = 0.95
-_FEWEST_TRADES, _FEWEST_DAYS = 30, 7
+_FEWEST_DAYS = 7
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,7 @@ class Plateau(NamedTuple):
 class Judgement:
     def __init__(self, header: SweepHeader, board: Scoreboard, top: Sequence[Trial], other_sharpes: Sequence[float]):
         self._header, self._board, self._top = header, board, top
+        self._days = len(header.period.days())
         self._sharpes = np.concatenate([board.metrics["sharpe"], other_sharpes])
         self.trials = len(self._sharpes)
         """Every stored trial of these strategies on overlapping data."""
@@ -89,7 +90,7 @@ class Judgement:
     def _daily_variance(self) -> float:
         """Of the trials' daily Sharpe ratios, but no more than chance explains: costs and skill spread them too."""
         known = self._sharpes[~np.isnan(self._sharpes)]
-        by_chance = 1 / max(self._header.period.days - 1, 1)
+        by_chance = 1 / max(self._days - 1, 1)
         return min(float(known.var(ddof=1)) / DAYS_A_YEAR, by_chance) if len(known) > 1 else by_chance
 
     @property
@@ -111,9 +112,7 @@ class Judgement:
     @cached_property
     def cross_validation(self) -> CrossValidation | None:
         traded = self._board.metrics["total_trades"] > 0
-        return cross_validate(
-            self._board.block_sums[traded], self._board.block_squares[traded], self._header.period.days
-        )
+        return cross_validate(self._board.block_sums[traded], self._board.block_squares[traded], self._days)
 
     @property
     def is_overfitted(self) -> bool:
@@ -122,7 +121,7 @@ class Judgement:
         The probability of overfitting does not decide: it is near one half where every combination has the same edge.
         """
         loses_elsewhere = self.cross_validation is not None and self.cross_validation.loss > 0.5
-        return (self.deflated_sharpe or 0) < CONFIDENCE or loses_elsewhere or self._header.period.days < _FEWEST_DAYS
+        return (self.deflated_sharpe or 0) < CONFIDENCE or loses_elsewhere or self._days < _FEWEST_DAYS
 
     @cached_property
     def plateaus(self) -> list[Plateau]:
@@ -130,10 +129,9 @@ class Judgement:
 
     def _plateau(self, trial: Trial) -> Plateau:
         metric = self._header.settings.metric
-        values = self._board.metrics[metric][
-            np.isin(self._board.numbers, [*self._header.space.neighbours(trial.number)])
-        ]
-        if not len(values := values[~np.isnan(values)]):
+        is_neighbour = np.isin(self._board.numbers, list(self._header.space.neighbours(trial.number)))
+        values = self._board.metrics[metric][is_neighbour & ~np.isnan(self._board.metrics[metric])]
+        if not len(values):
             return Plateau(trial, 0, None, None, is_fragile=False)
         own, mean = trial.metrics[metric] or 0.0, float(values.mean())
         if direction(metric) > 0:
@@ -172,10 +170,10 @@ class Judgement:
                 "It loses money there in "
                 f"{self.cross_validation.loss:.0%} of the splits."
             )
-        if self._header.period.days < _FEWEST_DAYS:
+        if self._days < _FEWEST_DAYS:
             yield f"Under {_FEWEST_DAYS} days cannot tell skill from luck. Sweep a longer period."
-        if (best.metrics["total_trades"] or 0) < _FEWEST_TRADES:
-            yield f"With under {_FEWEST_TRADES} trades, the winner's figures are noise."
+        if (best.metrics["total_trades"] or 0) < FEWEST_TRADES:
+            yield f"With under {FEWEST_TRADES} trades, the winner's figures are noise."
         if self.plateaus[0].is_fragile:
             yield "It is fragile: its neighbours in the grid do less than half as well."
         if failure := board.first_failure:

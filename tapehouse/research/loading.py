@@ -19,7 +19,7 @@ from tapehouse.research.job import SweepJob
 from tapehouse.research.paths import ALONE, Variator
 from tapehouse.research.space import Axis
 from tapehouse.research.tape_cache import MAX_TAPE_BYTES, read_if_small
-from tapehouse.research.trials import Period
+from tapehouse.trading.gate_settings import ROLLING
 from tapehouse.warehouse.spans import Span, intersect, subtract
 
 _MOST_PROBES_AN_AXIS = 64
@@ -42,19 +42,20 @@ def resolve(config: RunConfig, data: MarketData, stored: Mapping[str, str] | Non
 def load_job(variator: Variator, axes: Sequence[Axis], data: MarketData, *, is_windowed: bool = False) -> SweepJob:
     """`is_windowed` says that runs will cover different parts of the period."""
     plans = _probe(variator, [axis for axis in axes if axis.path != ALONE], data)
-    period = Period(min(plan.span.start_ms for plan in plans), max(plan.span.end_ms for plan in plans))
+    period = Span(min(plan.span.start_ms for plan in plans), max(plan.span.end_ms for plan in plans))
     feeds = list(plans[0].data.feeds.values())
+    models = {name: data.model(name) for plan in plans if (name := plan.settings.model) and name != ROLLING}
     if any(plan.replays_book for plan in plans):
         if not all(plan.replays_book for plan in plans):
             raise InputError("Some of these runs replay the order book and some do not. Sweep each kind on its own.")
-        return SweepJob(variator, feeds, period, data.warehouse, replays_book=True)
+        return SweepJob(variator, feeds, period, data.warehouse, models, type(plans[0].data))
     varies_data = is_windowed or any(axis.path == ALONE or is_of_symbols(variator, axis) for axis in axes)
-    if varies_data and variator.config.settings.intrabar == "tape" and _is_partly_taped(feeds, Span(*period)):
+    if varies_data and variator.config.settings.intrabar == "tape" and _is_partly_taped(feeds, period):
         log.warning("Trades are held for only a part of this data. So that runs compare, all use intrabar = path.")
         variator = variator.with_settings(intrabar="path")
     if variator.config.settings.intrabar == "tape":
         feeds = [_with_tape_read(feed, MAX_TAPE_BYTES // len(feeds)) for feed in feeds]
-    return SweepJob(variator, feeds, period, data.warehouse)
+    return SweepJob(variator, feeds, period, data.warehouse, models)
 
 
 def _with_tape_read(feed: Feed, max_bytes: int) -> Feed:

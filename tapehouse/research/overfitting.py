@@ -40,9 +40,8 @@ def deflated_sharpe(
 def block_sums(returns: Floats, first_day: int, days: int) -> tuple[Floats, Floats]:
     """Each block's sum of daily returns, and of their squares. The returns start on `first_day` of `days`."""
     block = np.minimum(np.arange(first_day, first_day + len(returns)), days - 1) * BLOCKS // days
-    return np.bincount(block, returns, BLOCKS).astype(float), np.bincount(block, returns * returns, BLOCKS).astype(
-        float
-    )
+    sums, squares = (np.bincount(block, values, BLOCKS).astype(float) for values in (returns, returns * returns))
+    return sums, squares
 
 
 class CrossValidation(NamedTuple):

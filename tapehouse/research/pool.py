@@ -171,7 +171,8 @@ class Pool:
                 count -= len(batch)
             if not running:
                 break
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            finished, _ = wait(running, return_when=FIRST_COMPLETED)
+            for future in [future for future in running if future in finished]:
                 batch = running.pop(future)
                 try:
                     trials, seconds = future.result()

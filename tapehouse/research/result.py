@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tapehouse.analytics.glossary import METRICS, format_metric, format_value
 from tapehouse.analytics.summary import print_verdict
 from tapehouse.core.errors import InputError
-from tapehouse.core.outputs import prepare_output
+from tapehouse.core.outputs import prepare_output, spare_inputs
 from tapehouse.core.spreadsheet import write_csv
 from tapehouse.core.terminal import print_table
 from tapehouse.research.judgement import Judgement, Scoreboard
@@ -33,10 +33,14 @@ class SweepResult(Reported):
     """A sweep's runs, and the judgement of its winner. Each is worked out when it is first read."""
 
     def __init__(
-        self, header: SweepHeader, store: TrialStore, backtest: Callable[[Mapping[str, Any]], BacktestResult]
+        self,
+        header: SweepHeader,
+        store: TrialStore,
+        backtest: Callable[[Mapping[str, Any]], BacktestResult],
+        inputs: Sequence[Path],
     ) -> None:
         self.header, self.sweep_id = header, header.sweep_id
-        self._store, self._backtest = store, backtest
+        self._store, self._backtest, self._inputs = store, backtest, inputs
 
     def __iter__(self) -> Iterator[Trial]:
         return self._store.read()
@@ -97,6 +101,7 @@ class SweepResult(Reported):
         return frame.astype(dict.fromkeys(METRICS, float)).set_index("number")
 
     def to_csv(self, path: str | Path) -> None:
+        spare_inputs(Path(path), self._inputs)
         write_csv(prepare_output(Path(path), ".csv"), self._columns, self._rows())
 
     def to_json(self) -> dict[str, Any]:

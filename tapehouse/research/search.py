@@ -122,7 +122,8 @@ class Search:
     def _count(self, trial: Trial) -> float | None:
         self._done += 1
         if trial.error is not None:
-            self._failed, self._failure = self._failed + 1, self._failure or trial
+            self._failed += 1
+            self._failure = min(self._failure or trial, trial, key=lambda failure: failure.number)
         value = score(trial, self._metric)
         if value is not None and (self._best is None or (value, -trial.number) > self._best):
             self._best = value, -trial.number

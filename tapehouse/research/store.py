@@ -18,7 +18,8 @@ from tapehouse.backtest.sweep_settings import SweepSettings
 from tapehouse.core.errors import InputError
 from tapehouse.research.overfitting import BLOCKS
 from tapehouse.research.space import Axis, Space
-from tapehouse.research.trials import Period, Trial
+from tapehouse.research.trials import Trial
+from tapehouse.warehouse.spans import Span
 
 if TYPE_CHECKING:
     from tapehouse.warehouse.warehouse import Warehouse
@@ -28,7 +29,7 @@ _READ_ROWS = 2048
 _JSON_FIELDS = ("config", "settings", "axes", "sources")
 
 
-def _listed(prefix: str, count: int) -> str:
+def _list_of_columns(prefix: str, count: int) -> str:
     return f"[{', '.join(f'{prefix}_{at}' for at in range(count))}]"
 
 
@@ -38,9 +39,9 @@ _INSERT = f"""
     SELECT
         $id AS sweep_id, number, about->'params' AS params, about->>'error' AS error,
         (about->'symbols')::VARCHAR[] AS symbols, (about->'strategies')::VARCHAR[] AS strategies,
-        if(error IS NULL, {_listed("metric", len(METRICS))}, NULL) AS metric_values,
-        if(error IS NULL, {_listed("sum", BLOCKS)}, []) AS block_sums,
-        if(error IS NULL, {_listed("square", BLOCKS)}, []) AS block_squares
+        if(error IS NULL, {_list_of_columns("metric", len(METRICS))}, NULL) AS metric_values,
+        if(error IS NULL, {_list_of_columns("sum", BLOCKS)}, []) AS block_sums,
+        if(error IS NULL, {_list_of_columns("square", BLOCKS)}, []) AS block_squares
     FROM new_runs
     WHERE number NOT IN (SELECT number FROM sweep_rows WHERE sweep_id = $id AND number >= $lowest)
 """
@@ -87,7 +88,7 @@ class SweepHeader:
 
     sweep_id: str
     name: str
-    period: Period
+    period: Span
     planned_runs: int
     version: str
     config: Mapping[str, Any]
@@ -194,11 +195,10 @@ class WarehouseStore:
             query = _READ.format(numbers=", ".join(map(str, wanted[first : first + _READ_ROWS])))
             with self._warehouse.connect() as connection:
                 rows = connection.execute(query, {"id": self._header.sweep_id, "names": names}).fetchall()
-            for number, params, values, *rest, error in rows:
-                figures = (
-                    {} if error is not None else dict(zip(names, map(_whole_if_count, names, values), strict=True))
-                )
-                yield Trial(number, json.loads(params), figures, *rest)._replace(error=error)
+            for number, params, values, symbols, strategies, sums, squares, error in rows:
+                named = zip(names, values, strict=True) if error is None else ()
+                figures = {name: _whole_if_count(name, value) for name, value in named}
+                yield Trial(number, json.loads(params), figures, symbols, strategies, sums, squares, error)
 
     def other_sharpes(self) -> Sequence[float]:
         arguments = {"id": self._header.sweep_id, **self._header.period._asdict()}
@@ -236,7 +236,7 @@ def load_header(warehouse: Warehouse, sweep: str) -> SweepHeader:
     return SweepHeader(
         row["sweep_id"],
         row["name"],
-        Period(row["start_ms"], row["end_ms"]),
+        Span(row["start_ms"], row["end_ms"]),
         row["planned_runs"],
         row["version"],
         config,

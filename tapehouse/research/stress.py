@@ -13,8 +13,9 @@ from tapehouse.core.ratios import ratio
 from tapehouse.core.terminal import print_table
 from tapehouse.core.times import HOUR_MS, MINUTE_MS, SECOND_MS
 from tapehouse.research.reported import Reported
-from tapehouse.research.trials import Period, Trial, describe_params
+from tapehouse.research.trials import Trial, describe_params
 from tapehouse.warehouse.run_types import period_of
+from tapehouse.warehouse.spans import Span
 
 ALL_TOGETHER = "All together"
 _BASIS_POINTS = 10_000
@@ -102,7 +103,7 @@ class Case(NamedTuple):
 @dataclass(frozen=True)
 class StressResult(Reported):
     name: str
-    period: Period
+    period: Span
     config: Mapping[str, Any]
     sources: Mapping[str, str]
     baseline: Trial

@@ -8,24 +8,17 @@ from typing import Any, NamedTuple
 from tapehouse.analytics.glossary import LOWER, METRICS
 from tapehouse.backtest.sweep_settings import SweepSettings
 from tapehouse.core.errors import InputError, did_you_mean
-from tapehouse.core.times import DAY_MS
+from tapehouse.warehouse.spans import Span
 
-
-class Period(NamedTuple):
-    start_ms: int
-    end_ms: int
-
-    @property
-    def days(self) -> int:
-        """The UTC days that it touches."""
-        return -(-self.end_ms // DAY_MS) - self.start_ms // DAY_MS
+FEWEST_TRADES = 30
+"""Under so many, a run's figures are noise."""
 
 
 class Task(NamedTuple):
     number: int
     params: Mapping[str, Any]
     """The varied values, by path."""
-    period: Period
+    period: Span
     check: bool
     """Whether to check for look-ahead."""
 

@@ -22,11 +22,11 @@ from tapehouse.core.terminal import print_table
 from tapehouse.core.times import DAY_MS, HOUR_MS, MINUTE_MS
 from tapehouse.research.reported import Reported
 from tapehouse.research.store import SweepHeader
-from tapehouse.research.trials import Period, Trial, describe_params
+from tapehouse.research.trials import FEWEST_TRADES, Trial, describe_params
 from tapehouse.warehouse.run_types import period_of
+from tapehouse.warehouse.spans import Span
 
 _HOLDS_FROM = 0.5
-_FEWEST_TRADES = 30
 _VERDICTS: dict[str, tuple[Tone, str]] = {
     "holds": ("good", "It holds: out of sample it kept at least half of its return."),
     "weak": ("warn", "Weak: out of sample it made money, but under half as fast."),
@@ -36,11 +36,11 @@ _VERDICTS: dict[str, tuple[Tone, str]] = {
 
 
 class Split(NamedTuple):
-    in_sample: Period
-    held_out: Period
+    in_sample: Span
+    held_out: Span
 
 
-def split_period(period: Period, settings: WalkForwardSettings) -> list[Split]:
+def split_period(period: Span, settings: WalkForwardSettings) -> list[Split]:
     """The held-out parts follow each other up to the end. They meet at midnight or on the hour, if they are long."""
     start_ms, end_ms = period
     in_sample_parts = 100 / settings.held_out_pct - 1
@@ -55,12 +55,10 @@ def split_period(period: Period, settings: WalkForwardSettings) -> list[Split]:
 
     edges = [*(edge(in_sample_parts + window) for window in range(settings.windows)), end_ms]
     starts = [start_ms if settings.anchored or not window else edge(window) for window in range(settings.windows)]
-    return [
-        Split(Period(start, cut), Period(cut, end)) for start, cut, end in zip(starts, edges, edges[1:], strict=False)
-    ]
+    return [Split(Span(start, cut), Span(cut, end)) for start, cut, end in zip(starts, edges, edges[1:], strict=False)]
 
 
-def return_per_30_days(trials: Sequence[Trial], periods: Sequence[Period]) -> float:
+def return_per_30_days(trials: Sequence[Trial], periods: Sequence[Span]) -> float:
     """In percent: the rate that compounds to the runs' joint growth. A run that ended early counts its whole period."""
     growth = math.prod(max(1 + (trial.metrics["total_return_pct"] or 0) / 100, 0) for trial in trials)
     months = sum(end_ms - start_ms for start_ms, end_ms in periods) / (30 * DAY_MS)
@@ -168,8 +166,8 @@ class WalkForwardResult(Reported):
             f"Out of sample it returned {format_value(self.total_return_pct, PERCENT)} in {self.trades:,} trades, "
             f"and made money in {gains} of {len(self.windows)} window(s).",
         ]
-        if self.trades < _FEWEST_TRADES:
-            reasons.append(f"With under {_FEWEST_TRADES} trades out of sample, these figures are noise.")
+        if self.trades < FEWEST_TRADES:
+            reasons.append(f"With under {FEWEST_TRADES} trades out of sample, these figures are noise.")
         return Verdict(*_VERDICTS[grade], reasons)
 
     def to_json(self) -> dict[str, Any]:

@@ -42,3 +42,21 @@ def taped_file(tmp_path_factory):
 def warehouse(taped_file, db):
     db.write_bytes(taped_file.read_bytes())
     return Warehouse(db)
+
+
+@pytest.fixture
+def book_warehouse(db, tmp_path):
+    """Synthetic: each second the whole book of COIN moves 1 up or down, through any quote that is nearer than that."""
+    lines = ["exchange,symbol,timestamp,local_timestamp,is_snapshot,side,price,amount"]
+    for second in range(130):
+        at, mid, before = 1000 * START_MS + 1_000_000 * second, 100 + second % 2, 101 - second % 2
+        sizes = [(before, 0), (mid, 50)] if second else [(mid, 50)]
+        lines += [
+            f"own,COIN,{at},{at},{str(not second).lower()},{side},{price + gap},{size}"
+            for price, size in sizes
+            for side, gap in (("bid", -0.01), ("ask", 0.01))
+        ]
+    (tmp_path / "book.csv").write_text("\n".join(lines), "utf-8")
+    warehouse = Warehouse(db)
+    warehouse.import_files([tmp_path / "book.csv"], market="linear")
+    return warehouse

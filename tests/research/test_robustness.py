@@ -12,8 +12,8 @@ from tapehouse.backtest.sweep_settings import WalkForwardSettings
 from tapehouse.core.errors import DataError
 from tapehouse.core.times import DAY_MS, format_time
 from tapehouse.research.api import stress, walk_forward
-from tapehouse.research.trials import Period
 from tapehouse.research.walk_forward import Carryover, split_period
+from tapehouse.warehouse.spans import Span
 
 
 class Hold(Strategy):
@@ -29,7 +29,7 @@ def in_days(splits):
 
 
 def test_windows_roll_or_stay_anchored():
-    period, settings = Period(0, 100 * DAY_MS), {"held_out_pct": 25, "windows": 2}
+    period, settings = Span(0, 100 * DAY_MS), {"held_out_pct": 25, "windows": 2}
     assert in_days(split_period(period, WalkForwardSettings())) == [[0, 70, 70, 100]]
     assert in_days(split_period(period, WalkForwardSettings(**settings))) == [[0, 60, 60, 80], [20, 80, 80, 100]]
     assert in_days(split_period(period, WalkForwardSettings(**settings, anchored=True)))[1] == [0, 80, 80, 100]
@@ -37,7 +37,7 @@ def test_windows_roll_or_stay_anchored():
 
 @given(st.integers(2, 2000), st.floats(5, 95), st.integers(1, 30), st.booleans())
 def test_held_out_parts_follow_each_other_and_never_meet_their_own_sample(days, pct, windows, anchored):
-    period = Period(60_000, days * DAY_MS)
+    period = Span(60_000, days * DAY_MS)
     splits = split_period(period, WalkForwardSettings(held_out_pct=pct, windows=windows, anchored=anchored))
     assert all(period.start_ms <= a < b == c < d for (a, b), (c, d) in splits)
     assert all(one.held_out.end_ms == other.held_out.start_ms for one, other in pairwise(splits))

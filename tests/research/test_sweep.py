@@ -287,20 +287,8 @@ def test_runs_on_partly_taped_data_all_use_bars(warehouse, make_bars, tmp_path):
     assert load_sweep(warehouse).backtest(0).metrics == result.row(0).metrics
 
 
-def test_a_book_replay_is_swept(db, tmp_path):
-    lines = ["exchange,symbol,timestamp,local_timestamp,is_snapshot,side,price,amount"]
-    # Each second the whole book moves 1 up or down, through any quote that is nearer than that.
-    for second in range(130):
-        at, mid, before = 1_704_067_200_000_000 + 1_000_000 * second, 100 + second % 2, 101 - second % 2
-        sizes = [(before, 0), (mid, 50)] if second else [(mid, 50)]
-        lines += [
-            f"own,COIN,{at},{at},{str(not second).lower()},{side},{price + gap},{size}"
-            for price, size in sizes
-            for side, gap in (("bid", -0.01), ("ask", 0.01))
-        ]
-    (tmp_path / "book.csv").write_text("\n".join(lines), "utf-8")
-    engine = BacktestEngine(db)
-    engine.warehouse.import_files([tmp_path / "book.csv"], market="linear")
+def test_a_book_replay_is_swept(book_warehouse):
+    engine = BacktestEngine(book_warehouse)
     near, far = sweep(engine, "market_maker", "COIN", vary={"half_spread_bps": [20, 500]})
     assert near.metrics == engine.run("market_maker", "COIN", params=near.params).metrics
     assert near.metrics["book_fills"] > far.metrics["book_fills"]
@@ -317,3 +305,24 @@ def test_outputs_spare_other_files_and_a_strategys_prints_stay_out_of_json(cli, 
     swept = cli(*command)
     assert (json.loads(swept.stdout)["runs"], swept.stderr.count("hello")) == (2, 2)
     assert "There is no winner" in load_sweep(warehouse)._repr_html_()
+
+
+def test_no_output_replaces_a_file_that_the_sweep_reads(cli, warehouse, tmp_path):
+    scores, text = tmp_path / "scores.csv", "time,score\n2024-01-01 01:00,2\n"
+    scores.write_text(text, "utf-8")
+    (tmp_path / "link.csv").hardlink_to(scores)
+    query = "SELECT time, 'long' AS side FROM scores WHERE score > $n"
+    (tmp_path / "scored.sql").write_text(f"-- param n = 1\n-- table scores = scores.csv by time\n{query}", "utf-8")
+    config = tmp_path / "config.html"
+    config.write_text('[[strategies]]\nstrategy = "scored.sql"\nsymbol = "AAAUSDT"\n', "utf-8")
+    options = "--config", config, "--to", "2024-01-01", "--vary", "n=0,1"
+    for command, *output in (
+        ("sweep", "--csv", scores),
+        ("sweep", "--csv", tmp_path / "link.csv"),
+        ("stress", "-o", config),
+    ):
+        assert "is one of the inputs" in cli(command, *options, *output, status=2).stderr
+    assert warehouse.query("FROM sweeps").empty
+    cli("sweep", *options)
+    assert "is one of the inputs" in cli("sweep", "--stored", "last", "--csv", scores, status=2).stderr
+    assert scores.read_text("utf-8") == text and "[[strategies]]" in config.read_text("utf-8")

@@ -9,7 +9,7 @@ import click
 
 from tapehouse.backtest.hamster.conversion import convert_files
 from tapehouse.core.options import OutputFile
-from tapehouse.core.outputs import prepare_output
+from tapehouse.core.outputs import prepare_output, spare_inputs
 from tapehouse.core.terminal import json_option, print_json
 
 
@@ -19,6 +19,7 @@ from tapehouse.core.terminal import json_option, print_json
 @json_option
 def convert(paths: tuple[Path, ...], output: Path | None, as_json: bool) -> None:
     """Turn hamster-bot's config_tester.json and strategy files, or a folder of them, into one TOML config."""
+    spare_inputs(output, paths)
     conversion = convert_files(*paths)
     for remark in conversion.remarks():
         click.echo(remark, err=True)

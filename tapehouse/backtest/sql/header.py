@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from tapehouse.core.errors import StrategyError, did_you_mean
@@ -45,6 +46,9 @@ class Header:
     parameters: dict[str, Value] = field(default_factory=dict)
     warmup: str = ""
     tables: dict[str, DeclaredTable] = field(default_factory=dict)
+
+    def files(self, folder: Path) -> list[Path]:
+        return [folder / table.file for table in self.tables.values() if table.file]
 
     def warmup_bars(self, params: Mapping[str, object]) -> int:
         """The warm-up is a sum of products of whole numbers and parameters, or the `max(…)` of several."""

@@ -61,6 +61,10 @@ class SqlStrategy:
         """Each parameter's default."""
         return self._header.parameters
 
+    @property
+    def files(self) -> list[Path]:
+        return self._header.files(self._folder)
+
     def warmup_bars(self, params: Mapping[str, Any]) -> int:
         return self._header.warmup_bars(params)
 
@@ -156,7 +160,7 @@ class SqlStrategy:
 
     @cached_property
     def _chain(self) -> Node | None:
-        if self._needs_warehouse or self._files:
+        if self._needs_warehouse or self._file_sources:
             return None
         with Sandbox() as sandbox:
             return tree if is_chain(tree := parse(sandbox.connection, self._query)) else None
@@ -185,7 +189,8 @@ class SqlStrategy:
             if self._carried:
                 yield stack.enter_context(Sandbox()), self._carried
                 return
-            reading, path = Reading(replace(self._mentions, words=set(self._mentions.words)), dict(self._files)), None
+            mentions, path = replace(self._mentions, words=set(self._mentions.words)), None
+            reading = Reading(mentions, dict(self._file_sources))
             if warehouse is not None and self._needs_warehouse and warehouse.path.exists():
                 stack.enter_context(_ATTACHMENT)
                 stack.enter_context(warehouse.connect())
@@ -203,13 +208,13 @@ class SqlStrategy:
             raise StrategyError(f"{self.name} declares a table named bars, which the run provides. Rename it.")
 
     @cached_property
-    def _files(self) -> dict[str, Source]:
+    def _file_sources(self) -> dict[str, Source]:
         declared = (table for table in self._header.tables.values() if table.file)
         return {table.name: file_source(table, self._folder, self._mentions.columns) for table in declared}
 
     @cached_property
     def _needs_warehouse(self) -> bool:
-        tables = self._mentions.tables - {"bars", *self._files}
+        tables = self._mentions.tables - {"bars", *self._file_sources}
         return bool(tables or self._mentions.functions - _built_in_functions())
 
     @contextmanager

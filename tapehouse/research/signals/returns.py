@@ -6,7 +6,6 @@ each rule alone, and a grid costs the sum of its axes, not their product.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -19,6 +18,7 @@ import numpy as np
 from tapehouse.backtest.settings import Settings
 from tapehouse.core.market import Bools, Floats, Ints
 from tapehouse.core.terminal import Progress
+from tapehouse.research.pool import usable_cores
 from tapehouse.research.signals.grid import Grid
 from tapehouse.research.signals.pressure import pressure_before, volume_zscore
 from tapehouse.research.signals.replay import Course, Orders, replay
@@ -144,7 +144,7 @@ def _replay_all(
         replays[sign].net_pnl[place] = np.rint(outcomes["net_pnl"] / _STEP) * _STEP
         replays[sign].is_whole[place] = outcomes["entered"] & ~outcomes["truncated"]
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(usable_cores()) as pool:
         for done, (course, end) in enumerate(zip(courses, ends, strict=True)):
             progress(done, len(courses), course.feed.instrument.symbol)
             if course.feed.tape:

@@ -227,3 +227,9 @@ def test_the_real_strategy_file_trades_real_klines_at_its_levels(cli, db, real_d
         else:
             assert fill.price == pytest.approx(1.003 * ohlc4[bar - 3 : bar].mean())
             assert high[bar, minute] >= fill.price
+
+
+def test_the_output_cannot_replace_an_input(cli, tmp_path):
+    (path := tmp_path / "tester.toml").write_text('{"InitialBalance": 500}', "utf-8")
+    assert "is one of the inputs" in cli("convert", path, "-o", path, status=2).stderr
+    assert path.read_text("utf-8") == '{"InitialBalance": 500}'
