@@ -11,13 +11,10 @@ from numpy.typing import NDArray
 from tapehouse.core.errors import InputError
 from tapehouse.core.jit import kernel
 from tapehouse.core.market import Bars, Floats, Flow, Ints, Readings, Tape, column
-from tapehouse.core.times import MINUTE_MS, format_time
+from tapehouse.core.times import MINUTE_MS, SECOND_MS, format_time, ticks_a_second
 
 _TIME_NAMES = ("timestamp_ms", "bucket_ts", "time_ms", "time", "timestamp", "open_time", "transact_time", "date")
-# Any time from 1973 to 5138 has a number of digits that tells its unit.
-_SECONDS_BELOW = 10**11
 _ENOUGH_STEPS = 8
-_PER_MILLISECOND = ((10**17, 10**6), (10**14, 10**3))
 
 
 class _Frame:
@@ -62,11 +59,17 @@ class _Frame:
             raise InputError(f"{self._kind}= has a row without a time.")
         if values.dtype.kind == "M":
             return column(values.astype("M8[ms]").view(np.int64), np.int64)
-        if len(values) and not name.endswith("_ms"):
-            first = values[0]
-            divisor = next((divisor for least, divisor in _PER_MILLISECOND if first >= least), 1)
-            values = values // divisor if divisor > 1 else values * 1000 if first < _SECONDS_BELOW else values
-        return column(values, np.int64)
+        return column(values if name.endswith("_ms") or not len(values) else _epoch_ms(values), np.int64)
+
+
+def _epoch_ms(epochs: NDArray[Any]) -> NDArray[Any]:
+    """The unit may change from row to row, as that of Binance's spot archives does in 2025."""
+    if ticks_a_second(epochs.min()) == ticks_a_second(epochs.max()) == SECOND_MS:
+        return epochs
+    ticks = ticks_a_second(epochs)
+    # Seconds are rounded: as a float, a time may fall just short of its millisecond.
+    in_seconds = np.rint(epochs * (ticks == 1) * float(SECOND_MS))
+    return np.where(ticks == 1, in_seconds, epochs // np.maximum(ticks // SECOND_MS, 1))
 
 
 def by_symbol(frames: Any, kind: str) -> dict[str | None, Any]:

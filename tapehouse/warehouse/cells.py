@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +15,12 @@ from numpy.typing import ArrayLike
 
 from tapehouse.core.errors import InputError
 from tapehouse.core.market import Floats, Ints
+from tapehouse.core.times import ticks_a_second
 
 DateOrder: TypeAlias = Literal["dmy", "mdy"]
 
 _SECOND_US = 1_000_000
-_EARLIEST_S, _LATEST_S = 946_684_800, 4_102_444_800  # 2000 and 2100: narrow enough to tell the units apart
+_EARLIEST_S, _LATEST_S = 946_684_800, 4_102_444_800  # 2000 and 2100
 _SPREADSHEET_EPOCH_DAY = 25_569
 
 _BLANK = r"(?i)^(|-|n/?a|#n/a|nan|null|none)$"
@@ -118,7 +119,7 @@ def _parse_epochs(cells: pa.Array, decimal_mark: str | None, zone: str | None) -
     if ((days >= _EARLIEST_S / 86_400) & (days < _LATEST_S / 86_400)).all():
         # Spreadsheets print five decimals of a day, which is good to the second and no finer.
         return _from_local(np.rint(days * 86_400).astype(np.int64) * _SECOND_US, zone)
-    per_second = 1000.0 ** np.searchsorted(_LATEST_S * 1000.0 ** np.arange(3), numbers)
+    per_second = ticks_a_second(cast(Ints, numbers))
     seconds = numbers / per_second
     refuse_first(~((seconds >= _EARLIEST_S) & (seconds < _LATEST_S)), "is not an epoch time in s, ms, µs or ns.")
     if (per_second > _SECOND_US).all():

@@ -10,6 +10,7 @@ from pydantic_core import from_json
 
 from tapehouse.core.book import NS_PER_MS
 from tapehouse.core.errors import DataError, InputError
+from tapehouse.core.times import ticks_a_second
 from tapehouse.warehouse.books.binance_stream import BinanceStream
 from tapehouse.warehouse.books.recording import MESSAGE_FAULTS, Batch, EventBuffer, Links, Recording
 from tapehouse.warehouse.formats.source import Source
@@ -76,7 +77,7 @@ def _identify_binance(source: Source) -> tuple[str, str]:
 def _nanoseconds(time: bytes) -> int:
     """From an epoch time in s, ms, µs or ns."""
     whole, point, _ = time.partition(b".")
-    scale: int = 10 ** (19 - len(whole))
+    scale = 10**9 // ticks_a_second(int(whole))
     return int(Decimal(time.decode()) * scale) if point else int(whole) * scale
 
 
