@@ -5,20 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from heapq import nlargest
+from operator import attrgetter
 
 import numpy as np
 
 from tapehouse.core.errors import DataError, InputError, did_you_mean
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.market import Bars, Flow, Ints, Readings, Tape, column
-from tapehouse.core.times import MINUTE_MS
+from tapehouse.core.times import DAY_MS, MINUTE_MS
 from tapehouse.warehouse import catalog
-from tapehouse.warehouse.access import quote
+from tapehouse.warehouse.access import Connection, quote
 from tapehouse.warehouse.columns import TAPE_COLUMNS, Columns, fetch_in_order
 from tapehouse.warehouse.exchanges.registry import EXCHANGE_NAMES, is_pattern, load_exchange
-from tapehouse.warehouse.spans import Span, merge
+from tapehouse.warehouse.spans import Span, merge, subtract
 from tapehouse.warehouse.warehouse import Warehouse
 
+_TRADES_WORTH_A_SCAN = 150_000
+_MOST_SCANS = 400
 _FLOW_COLUMNS = ", ".join(f"coalesce({name}::DOUBLE, 'NaN'::DOUBLE) AS {name}" for name in Flow._fields)
 
 
@@ -122,12 +126,25 @@ class WarehouseTape:
     instrument: Instrument
 
     def read(self, minutes_ms: Ints) -> Tape:
-        runs = merge((minute, minute + MINUTE_MS) for minute in minutes_ms.tolist())
-        condition = Span(runs[0].start_ms, runs[-1].end_ms).sql() if runs else "false"
-        if len(runs) > 1:
-            wanted = ",".join(map(str, (minutes_ms // MINUTE_MS).tolist()))
-            condition += f" AND timestamp_ms // {MINUTE_MS} IN (SELECT unnest('[{wanted}]'::BIGINT[]))"
-        return _tape(_read(self.warehouse, self.instrument, "unpacked_trades", TAPE_COLUMNS, condition))
+        runs = merge((minute, minute + MINUTE_MS) for minute in minutes_ms.tolist()) or [Span(0, 0)]
+        with self.warehouse.connect() as connection:
+            its_rows = f"instrument_id = {catalog.find_id(connection, self.instrument) or 0}"
+            scans = _scans(connection, its_rows, runs) if len(runs) > 1 else runs
+            # Only a plain range lets DuckDB pass over the stored rows around it.
+            rows = " UNION ALL ".join(f"FROM unpacked_trades WHERE {its_rows} AND {scan.sql()}" for scan in scans)
+            is_wanted = f"timestamp_ms // {MINUTE_MS} IN (SELECT unnest('{(minutes_ms // MINUTE_MS).tolist()}'::INT[]))"
+            return _tape(fetch_in_order(connection, f"({rows})", TAPE_COLUMNS, "true" if scans == runs else is_wanted))
+
+
+def _scans(connection: Connection, its_rows: str, runs: list[Span]) -> list[Span]:
+    """`runs`, joined wherever the trades between two of them cost less to read than another scan does to start."""
+    whole = Span(runs[0].start_ms, runs[-1].end_ms)
+    [(trades_a_ms,)] = connection.execute(
+        "SELECT coalesce(sum(row_count) / sum(end_ms - start_ms), 0) FROM stored_coverage"
+        f" WHERE {its_rows} AND dataset = 'trades' AND {whole.widened(DAY_MS).sql('start_ms')}"
+    ).fetchall()
+    gaps = [gap for gap in subtract(whole, runs) if gap.length_ms * trades_a_ms > _TRADES_WORTH_A_SCAN]
+    return subtract(whole, nlargest(_MOST_SCANS - 1, gaps, key=attrgetter("length_ms")))
 
 
 def _read(warehouse: Warehouse, instrument: Instrument, table: str, columns: str, condition: str) -> Columns:

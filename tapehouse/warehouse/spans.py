@@ -17,6 +17,10 @@ class Span(NamedTuple):
     def day(cls, day_ms: int) -> Span:
         return cls(day_ms, day_ms + DAY_MS)
 
+    @property
+    def length_ms(self) -> int:
+        return self.end_ms - self.start_ms
+
     def widened(self, step_ms: int) -> Span:
         """The smallest span of whole steps around this one."""
         return Span(self.start_ms // step_ms * step_ms, -(-self.end_ms // step_ms) * step_ms)

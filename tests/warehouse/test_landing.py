@@ -200,7 +200,10 @@ def test_one_bad_parcel_among_many_is_refused_alone(warehouse):
     assert read_bars(warehouse, COIN, 0, JAN_1 + 9 * DAY).close.tolist() == [52, 50, 50]
 
 
-def test_the_tape_gives_only_the_minutes_asked_for(warehouse):
+@pytest.mark.parametrize(("trades_worth_a_scan", "most_scans"), [(10**6, 400), (0, 400), (0, 2)])
+def test_the_tape_gives_only_the_minutes_asked_for(warehouse, monkeypatch, trades_worth_a_scan, most_scans):
+    monkeypatch.setattr("tapehouse.warehouse.reading._TRADES_WORTH_A_SCAN", trades_worth_a_scan)
+    monkeypatch.setattr("tapehouse.warehouse.reading._MOST_SCANS", most_scans)
     land(warehouse, trades([(n, n * 30_000, 100 + n, 1, False) for n in range(12)]))
     tape = WarehouseTape(warehouse, COIN)
     assert tape.read(JAN_1 + MINUTE * np.array([0, 2, 3, 9])).price.tolist() == [100, 101, 104, 105, 106, 107]
