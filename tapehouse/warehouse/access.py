@@ -25,6 +25,7 @@ _DEFAULT_LOCK_WAIT_SECONDS = 600
 _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "storage_compatibility_version": "v1.4.0",  # so that DuckDB 1.4 can open the file too
     "autoinstall_known_extensions": False,
+    "partitioned_write_flush_threshold": 65_536,  # rows; with the default, an export takes three times the memory
 }
 _LOCKED = re.compile(r"Could not set lock|being used by another process|File is already open")
 
@@ -70,6 +71,11 @@ def transaction(connection: Connection) -> Iterator[None]:
             connection.rollback()
         raise
     connection.commit()
+
+
+def log_of(path: Path) -> Path:
+    """Where DuckDB keeps the writes that are not in the file itself yet."""
+    return path.with_name(f"{path.name}.wal")
 
 
 class Gate:
@@ -168,7 +174,7 @@ def _open_to_read(path: Path, wait_seconds: float) -> Connection:
 def _open_to_write(path: Path, wait_seconds: float) -> Connection:
     if not path.exists():
         _create(path)
-    elif path.with_name(f"{path.name}.wal").exists():
+    elif log_of(path).exists():
         # Opening to write would fold the log into a file that may be a newer version's.
         with _open(path, wait_seconds, read_only=True) as reader:
             schema.pending_steps(reader, path)

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import duckdb
 
 from tapehouse.core.errors import InputError, did_you_mean
-from tapehouse.warehouse.warehouse import Warehouse
+from tapehouse.warehouse.overwriting import refuse_replacing_warehouse, sparing_inputs
+from tapehouse.warehouse.warehouse import Warehouse, as_input_error
 
 _USUAL_PARTITIONS = (("run_id",), ("exchange", "symbol"))
 _PERIODS = {"year": "%Y", "month": "%Y-%m", "day": "%Y-%m-%d"}
@@ -41,38 +42,46 @@ def export(
     """
     output = Path(output).expanduser().absolute()
     _check_replaceable(output, overwrite)
-    query = f"FROM {source}" if re.fullmatch(r"(?s)\s*[\w.\"]+(\(.*\))?\s*", source) else source
+    refuse_replacing_warehouse(output, warehouse)
     is_one_file = output.suffix.lower() == ".parquet" and not partition_by
     output.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(prefix=".tapehouse-", dir=output.parent) as folder,
-        warehouse.connect() as connection,
-    ):
+    with tempfile.TemporaryDirectory(prefix=".tapehouse-", dir=output.parent) as folder:
         draft = Path(folder) / "new"
-        try:
-            if [statement.type for statement in duckdb.extract_statements(query)] != [duckdb.StatementType.SELECT]:
-                raise InputError(f"{source!r} is not a table or one query that gives rows.")
-            rows = connection.sql(query)
+        with warehouse.connect() as connection, sparing_inputs(connection, output), as_input_error():
+            rows = connection.sql(_query(source))
             if partition_by is None:
-                usual = (names for names in _USUAL_PARTITIONS if set(names) <= set(rows.columns) and not is_one_file)
-                partition_by = next(usual, ())
-            rows = _with_periods(rows, partition_by)
-            if partition_by:
-                rows.write_parquet(str(draft), compression="zstd", partition_by=list(partition_by))
-            if not is_one_file:
-                draft.mkdir(exist_ok=True)
-            if is_one_file or not any(draft.iterdir()):  # without rows too, so that the columns are there
-                rows.write_parquet(str(draft if is_one_file else draft / "data.parquet"), compression="zstd")
-            files = [draft] if is_one_file else [file for file in draft.rglob("*.parquet") if file.is_file()]
+                partition_by = () if is_one_file else _usual_partitions(rows)
+            if is_one_file:
+                rows.write_parquet(str(draft), compression="zstd")
+            files = [draft] if is_one_file else _write_folder(rows, draft, partition_by)
             [(count,)] = connection.execute(
                 "SELECT sum(num_rows) FROM parquet_file_metadata(?)", [[glob.escape(str(file)) for file in files]]
             ).fetchall()
-        except duckdb.Error as error:
-            raise InputError(str(error)) from None
         if output.exists():
             output.rename(Path(folder) / "old")
         draft.rename(output)
     return Exported(output, count, len(files), list(partition_by))
+
+
+def _query(source: str) -> str:
+    query = f"FROM {source}" if re.fullmatch(r"(?s)\s*[\w.\"]+(\(.*\))?\s*", source) else source
+    if [statement.type for statement in duckdb.extract_statements(query)] != [duckdb.StatementType.SELECT]:
+        raise InputError(f"{source!r} is not a table or one query that gives rows.")
+    return query
+
+
+def _usual_partitions(rows: duckdb.DuckDBPyRelation) -> Sequence[str]:
+    return next((names for names in _USUAL_PARTITIONS if set(names) <= set(rows.columns)), ())
+
+
+def _write_folder(rows: duckdb.DuckDBPyRelation, folder: Path, partition_by: Sequence[str]) -> list[Path]:
+    rows = _with_periods(rows, partition_by)
+    folder.mkdir()
+    if partition_by:
+        rows.write_parquet(str(folder), compression="zstd", partition_by=list(partition_by))
+    if not any(folder.iterdir()):  # also where there are no rows, so that the columns are there
+        rows.write_parquet(str(folder / "data.parquet"), compression="zstd")
+    return [file for file in folder.rglob("*.parquet") if file.is_file()]
 
 
 def _check_replaceable(output: Path, overwrite: bool) -> None:

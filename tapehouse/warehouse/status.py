@@ -11,6 +11,7 @@ from tapehouse.core.errors import InputError, did_you_mean
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.times import DAY_MS
 from tapehouse.warehouse import catalog
+from tapehouse.warehouse.access import log_of
 from tapehouse.warehouse.spans import Span, merge
 from tapehouse.warehouse.warehouse import Warehouse
 
@@ -60,8 +61,7 @@ def read_status(warehouse: Warehouse, symbols: Iterable[str] = (), exchange: str
 
 
 def size_on_disk(warehouse: Warehouse) -> int:
-    files = warehouse.path, warehouse.path.with_name(f"{warehouse.path.name}.wal")
-    return sum(file.stat().st_size for file in files if file.exists())
+    return sum(file.stat().st_size for file in (warehouse.path, log_of(warehouse.path)) if file.exists())
 
 
 def held_series(warehouse: Warehouse, symbols: Iterable[str] = (), exchange: str | None = None) -> list[Series]:

@@ -16,12 +16,15 @@ from tapehouse.core.errors import DataError, InputError, did_you_mean
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.times import MINUTE_MS, Moment, parse_range
 from tapehouse.warehouse import catalog
-from tapehouse.warehouse.access import Connection, quote, transaction
+from tapehouse.warehouse.access import Connection, log_of, quote, transaction
 from tapehouse.warehouse.books.layout import BOOK_DATASET
 from tapehouse.warehouse.datasets import DATASETS
 from tapehouse.warehouse.spans import ALL_TIME, Span, intersect
 from tapehouse.warehouse.status import Series, held_series, select_instruments, size_on_disk
 from tapehouse.warehouse.warehouse import Warehouse
+
+_MOST_COPY_THREADS = 4
+_MEGABYTES_A_THREAD = 256
 
 
 class Deletion(NamedTuple):
@@ -122,9 +125,12 @@ def compact(warehouse: Warehouse) -> Compacted:
         # A reader keeps writers out, and leaves nothing behind that the new file could be taken to belong with.
         connection = held.enter_context(warehouse.connect())
         [(version,)] = connection.execute("SELECT current_setting('storage_compatibility_version')").fetchall()
-        if path.with_name(f"{path.name}.wal").exists():
+        if log_of(path).exists():
             raise DataError(f"Another process has just written to {path}. Run the command again.")
-        copier = held.enter_context(duckdb.connect(config={"temp_directory": folder}))
+        # Unlimited, it would keep every block that it reads and writes.
+        threads = min(os.cpu_count() or 1, _MOST_COPY_THREADS)
+        config = {"temp_directory": folder, "memory_limit": f"{threads * _MEGABYTES_A_THREAD}MB", "threads": threads}
+        copier = held.enter_context(duckdb.connect(config=config))
         try:
             copier.execute(
                 f"""

@@ -100,18 +100,21 @@ class Warehouse:
     @contextmanager
     def execute(self, sql: str, params: Parameters = None) -> Iterator[duckdb.DuckDBPyRelation]:
         """Run a user's SQL and give the result to fetch from. The file is opened to write only if the SQL does."""
-        with _as_input_error():
-            statements = duckdb.extract_statements(sql)
-        if not statements:
-            raise InputError("The query is empty.")
-        write = any(statement.type not in _READING_STATEMENTS for statement in statements)
-        with self.connect(write) as connection, _as_input_error():
+        with self.connect(is_writing(sql)) as connection, as_input_error():
             result = connection.sql(sql, params=params)
             yield connection.sql("SELECT true AS success LIMIT 0") if result is None else result
 
 
+def is_writing(sql: str) -> bool:
+    with as_input_error():
+        statements = duckdb.extract_statements(sql)
+    if not statements:
+        raise InputError("The query is empty.")
+    return any(statement.type not in _READING_STATEMENTS for statement in statements)
+
+
 @contextmanager
-def _as_input_error() -> Iterator[None]:
+def as_input_error() -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:

@@ -86,6 +86,39 @@ def test_a_failed_query_leaves_the_output_as_it_was(cli, db, tmp_path):
     assert "cannot take the place" in cli("sql", "SELECT 1", "-o", db, status=2).stderr
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "FROM 'out.csv'",
+        "FROM 'o*.csv'",
+        "FROM read_csv('./ou' || 't.csv')",
+        "FROM saved",
+        "FROM read_text('out.csv')",
+        "CREATE TEMP TABLE copied AS FROM 'out.csv'; FROM copied",
+    ],
+)
+def test_no_result_replaces_a_file_that_its_query_reads(cli, tmp_path, monkeypatch, query):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "out.csv").write_text("n\n1\n", encoding="utf-8")
+    cli("sql", "CREATE VIEW saved AS FROM 'out.csv'")
+    assert "is read by the query" in cli("sql", f"{query} WHERE random() < 0", "-o", "out.csv", status=2).stderr
+    assert (tmp_path / "out.csv").read_text(encoding="utf-8") == "n\n1\n"
+
+
+def test_no_result_replaces_its_query_or_the_warehouses_log(cli, db, tmp_path):
+    (query := tmp_path / "query.txt").write_text("SELECT 1", encoding="utf-8")
+    assert "is the query" in cli("sql", "-f", query, "-o", query, status=2).stderr
+    assert query.read_text(encoding="utf-8") == "SELECT 1"
+    assert "is the warehouse" in cli("sql", "SELECT 1", "-o", f"{db}.wal", status=2).stderr
+
+
+def test_an_earlier_result_is_replaced_even_if_its_name_is_part_of_an_inputs(cli, tmp_path):
+    for name in "a.csv", "data.csv":
+        (tmp_path / name).write_text("n\n1\n", encoding="utf-8")
+    cli("sql", f"SELECT n + 1 AS n FROM '{tmp_path / 'data.csv'}'", "-o", tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text(encoding="utf-8") == "n\n2\n"
+
+
 def test_reading_makes_no_file_and_writing_does(cli, db):
     assert "does not exist yet" in cli("sql", "FROM coverage").stderr
     assert not db.exists()

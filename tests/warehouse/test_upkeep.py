@@ -4,6 +4,8 @@ import duckdb
 import pyarrow.parquet as pq
 import pytest
 
+from tapehouse.core.errors import InputError
+from tapehouse.warehouse.exporting import export
 from tapehouse.warehouse.synthetic import write_archives
 from tapehouse.warehouse.warehouse import Warehouse
 
@@ -83,6 +85,23 @@ def test_an_export_replaces_only_an_export_and_only_when_told(cli, warehouse, tm
         "Did you mean 'symbol'"
         in cli("export", "coverage", "-o", tmp_path / "x", "--partition-by", "symbl", status=2).stderr
     )
+
+
+@pytest.mark.parametrize(("name", "pattern"), [("out", "out/**/*.parquet"), ("one.parquet", "on?.parquet")])
+def test_an_export_never_replaces_what_it_reads(cli, warehouse, tmp_path, name, pattern):
+    cli("export", "coverage", "-o", tmp_path / name)
+    query = f"FROM '{tmp_path / pattern}' WHERE symbol = 'BUSDT'"
+    assert "is read by the query" in cli("export", query, "-o", tmp_path / name, "--overwrite", status=2).stderr
+    assert len(pq.read_table(tmp_path / name)) == 4
+
+
+def test_an_export_never_replaces_the_warehouse(tmp_path):
+    warehouse = Warehouse(tmp_path / "store" / "odd.parquet")
+    warehouse.query("CREATE TABLE notes AS SELECT 1")
+    for output in warehouse.path, warehouse.path.parent:
+        with pytest.raises(InputError, match="is the warehouse"):
+            export(warehouse, "notes", output, overwrite=True)
+    assert rows(warehouse, "FROM notes") == [(1,)]
 
 
 def test_deleting_needs_consent_and_takes_only_what_is_named(cli, warehouse):

@@ -39,14 +39,13 @@ log = logging.getLogger(__name__)
 @click.pass_obj
 def sql(db: Path, query: str | None, file: TextIO | None, form: str | None, output: Path | None, as_json: bool) -> None:
     """Run a query, such as "FROM ohlcv('4h') ORDER BY time". SHOW TABLES lists what there is to ask."""
-    from tapehouse.warehouse.warehouse import Warehouse
+    from tapehouse.warehouse.overwriting import refuse_replacing, refuse_replacing_warehouse, sparing_inputs
+    from tapehouse.warehouse.warehouse import Warehouse, is_writing
 
     if (query is None) == (file is None):
         raise InputError("Give one query, either in quotes or with -f FILE.")
     warehouse = Warehouse(db)
     text = _read(file) if file else query or ""
-    if output and output.exists() and output.name in text:
-        raise InputError(f"The query names {output}, so the result cannot take the place of it. Choose another -o.")
     suffix = output.suffix.lower().removeprefix(".") if output else ""
     form = "json" if as_json else form or (suffix if suffix in _WRITERS else "table")
     if warehouse.pending_folder.exists():
@@ -54,11 +53,17 @@ def sql(db: Path, query: str | None, file: TextIO | None, form: str | None, outp
 
         store_pending(warehouse)
     if output:
+        refuse_replacing_warehouse(output, warehouse)
+        refuse_replacing(output, [file.name] if file else [], "the query")
         output.parent.mkdir(parents=True, exist_ok=True)
     # Through a file, so that a slow pipe does not hold the warehouse and a failed query leaves no half result.
     with tempfile.TemporaryDirectory(prefix=".tapehouse-", dir=output and output.parent) as folder:
         draft = Path(folder) / "result"
-        with warehouse.execute(text) as result:
+        with (
+            warehouse.connect(is_writing(text)) as connection,
+            sparing_inputs(connection, output),
+            warehouse.execute(text) as result,
+        ):
             _WRITERS[form](result, draft)
         if output:
             draft.replace(output)
