@@ -1,6 +1,5 @@
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -35,7 +34,8 @@ def test_a_locked_file_is_waited_for_and_its_holder_named(notes, monkeypatch, ca
     with held_elsewhere(notes.path) as holder:
         with pytest.raises(access.WarehouseBusyError, match=f"process {holder.pid} .*import duckdb"):
             notes.connect(wait_seconds=0).__enter__()
-        threading.Timer(0.3, holder.stdin.close).start()
+        # The holder lets go once it has been named.
+        monkeypatch.setattr(access.log, "filters", [lambda _: holder.stdin.close() or True])
         assert rows(notes, "FROM notes") == [(0,)]
     assert f"is held by process {holder.pid}" in caplog.text
 

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager, suppress
 
 import pandas as pd
 import pytest
@@ -13,7 +14,7 @@ import pytest
 from tapehouse import Warehouse
 from tapehouse.warehouse.synthetic import write_archives
 from tests.warehouse.rows import rows
-from tests.warehouse.servers import serving
+from tests.warehouse.servers import STALL, serving
 
 DAYS, TRADES_A_DAY = 8, 20_000
 BY_DAY = """
@@ -69,31 +70,43 @@ def whole_days(warehouse):
     return len(days)
 
 
-def wait_for_a_write(process, db):
-    log = db.with_name(f"{db.name}.wal")
-    while process.poll() is None and not (log.exists() and log.stat().st_size > 200_000):
-        time.sleep(0.002)
+@contextmanager
+def landing(mirror, db):
+    """An ingest that has begun to write, and cannot end: its last day never arrives."""
+
+    def has_written():
+        with suppress(FileNotFoundError):
+            return db.with_name(f"{db.name}.wal").stat().st_size > 200_000
+        return db.stat().st_mtime_ns != changed_ns  # the log is gone between two turns at the file
+
+    Warehouse(db).query("CHECKPOINT")
+    changed_ns = db.stat().st_mtime_ns
+    last_day = max(mirror.folder.rglob("*.zip")).relative_to(mirror.folder).as_posix()
+    mirror.faults[last_day] = [STALL] * 5
+    with start(db, [*ingest(mirror), "--refresh"]) as process:
+        try:
+            while process.poll() is None and not has_written():
+                time.sleep(0.002)
+            yield process
+        finally:
+            process.kill()
+            mirror.faults.clear()
 
 
 def test_kills_at_random_moments_leave_whole_days(mirror, db, warehouse, cli):
-    moments, statuses = random.Random(4), []
+    moments = random.Random(4)
     for _ in range(4):
-        with start(db, [*ingest(mirror), "--refresh"]) as process:
-            wait_for_a_write(process, db)
+        with landing(mirror, db) as process:
             time.sleep(moments.uniform(0, 0.08))
-            process.kill()
-        statuses.append(process.returncode)
-        whole_days(warehouse)
-        warehouse.query("CHECKPOINT")
-    assert any(statuses)
+            assert process.poll() is None
+        assert whole_days(warehouse) < DAYS
     cli(*ingest(mirror))
     assert whole_days(warehouse) == DAYS
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_ctrl_c_ends_without_a_traceback(mirror, db, warehouse):
-    with start(db, ingest(mirror)) as process:
-        wait_for_a_write(process, db)
+    with landing(mirror, db) as process:
         process.send_signal(signal.SIGINT)
         errors = process.communicate()[1]
     assert errors.endswith("Interrupted.\n") and "Traceback" not in errors, errors
