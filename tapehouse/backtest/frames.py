@@ -69,7 +69,7 @@ def _epoch_ms(epochs: NDArray[Any]) -> NDArray[Any]:
     ticks = ticks_a_second(epochs)
     # Seconds are rounded: as a float, a time may fall just short of its millisecond.
     in_seconds = np.rint(epochs * (ticks == 1) * float(SECOND_MS))
-    return np.where(ticks == 1, in_seconds, epochs // np.maximum(ticks // SECOND_MS, 1))
+    return np.asarray(np.where(ticks == 1, in_seconds, epochs // np.maximum(ticks // SECOND_MS, 1)))
 
 
 def by_symbol(frames: Any, kind: str) -> dict[str | None, Any]:

@@ -50,7 +50,8 @@ def parse_range(start: Moment | None, end: Moment | None) -> tuple[int | None, i
 
 def ticks_a_second(epoch: _Times) -> _Times:
     """Whether epoch times count s (1), ms (1,000), µs or ns: from 1973 to 5138, their size tells."""
-    return 1000 ** (1 * (epoch >= 10**11) + (epoch >= 10**14) + (epoch >= 10**17))
+    ticks: _Times = 1000 ** (1 * (epoch >= 10**11) + (epoch >= 10**14) + (epoch >= 10**17))
+    return ticks
 
 
 def to_datetime(time_ms: int) -> datetime:

@@ -6,6 +6,7 @@ from dataclasses import asdict, fields, replace
 
 from tapehouse.core.instrument import Instrument, MarginTier
 from tapehouse.warehouse.access import Connection, quote
+from tapehouse.warehouse.warehouse import Warehouse
 
 _COLUMNS = ", ".join(field.name for field in fields(Instrument))
 
@@ -29,6 +30,12 @@ def is_instrument(instrument: Instrument) -> str:
 def find_id(connection: Connection, instrument: Instrument) -> int | None:
     rows = connection.execute(f"SELECT instrument_id FROM instruments WHERE {is_instrument(instrument)}").fetchall()
     return next((int(instrument_id) for (instrument_id,) in rows), None)
+
+
+def as_held(warehouse: Warehouse, instrument: Instrument) -> Instrument:
+    """With the rules that are stored for it, if any are."""
+    with warehouse.connect() as connection:
+        return next(iter(stored_instruments(connection, is_instrument(instrument)).values()), instrument)
 
 
 def register(connection: Connection, instrument: Instrument) -> int:

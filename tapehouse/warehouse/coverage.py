@@ -12,7 +12,7 @@ from tapehouse.core.times import DAY_MS
 from tapehouse.warehouse.access import Connection, quote
 from tapehouse.warehouse.columns import Columns
 from tapehouse.warehouse.datasets import DATASETS, Landed, Parcel
-from tapehouse.warehouse.spans import Span, intersect, merge, subtract
+from tapehouse.warehouse.spans import Span, days_of, intersect, merge, subtract
 from tapehouse.warehouse.stale_features import drop_stale_features
 
 
@@ -57,7 +57,7 @@ class Extent:
             return []
         if self.parcel.may_be_excerpt:
             span = self._borne_out(span)
-        if span.end_ms - span.start_ms <= DAY_MS:
+        if span.length_ms <= DAY_MS:
             return [span]
         # Monthly files lack days that daily ones have, so an empty day is not taken for a quiet one.
         return intersect([span], map(Span.day, self.rows_by_day))
@@ -66,7 +66,7 @@ class Extent:
         return self.covered() if self.parcel.is_authority else self.runs
 
     def days(self) -> set[int]:
-        return {day_ms for span in self.covered() for day_ms in span.days()}
+        return days_of(self.covered())
 
     def landed(self) -> Landed:
         parcel, instrument = self.parcel, self.parcel.instrument

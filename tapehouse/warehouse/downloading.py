@@ -92,7 +92,7 @@ class Download:
                 wanted = Span(parts[0].start_ms, parts[-1].end_ms)
                 if isinstance(route, Calls):
                     name = f"{instrument} {self._dataset} of {wanted.describe_days()}"
-                elif period.end_ms > now_ms() or sum(end - start for start, end in parts) < fewest_days * DAY_MS:
+                elif period.end_ms > now_ms() or sum(part.length_ms for part in parts) < fewest_days * DAY_MS:
                     continue
                 else:
                     name = route.path(instrument.symbol, route.periods.label(period))

@@ -7,10 +7,10 @@ import logging
 from tapehouse.core.errors import DataError
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.terminal import progress_bar
-from tapehouse.core.times import DAY_MS, format_day
+from tapehouse.core.times import format_day
 from tapehouse.warehouse.exchanges.registry import EXCHANGE_NAMES, load_exchange
 from tapehouse.warehouse.reading import held_ranges
-from tapehouse.warehouse.spans import Span, describe_days, merge, now_ms, subtract
+from tapehouse.warehouse.spans import Span, days_of, describe_days, merge, subtract, today_ms
 from tapehouse.warehouse.unpublished import unpublished_days
 from tapehouse.warehouse.warehouse import Warehouse
 
@@ -34,8 +34,8 @@ def fetch_missing(
     """
     if instrument.exchange not in EXCHANGE_NAMES:
         return []
-    today_ms = now_ms() // DAY_MS * DAY_MS
-    run = Span(start_ms, min(end_ms, today_ms))
+    today = Span.day(today_ms())
+    run = Span(start_ms, min(end_ms, today.start_ms))
     server = None if offline else base_url or ""
     with warehouse.connect() as connection:
         has_trades = held_ranges(warehouse, instrument, "trades")
@@ -52,8 +52,8 @@ def fetch_missing(
         unpublished |= absent
 
     held = held_ranges(warehouse, instrument, "bars")
-    empty = set(Span(start_ms, min(end_ms, today_ms + DAY_MS)).days()) - _days(held)
-    if missing := sorted(empty - unpublished - {today_ms}):
+    empty = set(Span(start_ms, min(end_ms, today.end_ms)).days()) - days_of(held)
+    if missing := sorted(empty - unpublished - {today.start_ms}):
         options = " --bars-only" * (dataset == "klines") + (f" --base-url {base_url}" if base_url else "")
         raise DataError(
             f"{instrument} has no data for {describe_days(missing)}, and {cause}\n"
@@ -65,12 +65,8 @@ def fetch_missing(
     return [format_day(day_ms) for day_ms in sorted(empty)]
 
 
-def _days(spans: list[Span]) -> set[int]:
-    return {day_ms for span in spans for day_ms in span.days()}
-
-
 def _lacking_days(warehouse: Warehouse, instrument: Instrument, kind: str, span: Span) -> set[int]:
-    return _days(subtract(span, held_ranges(warehouse, instrument, kind)))
+    return days_of(subtract(span, held_ranges(warehouse, instrument, kind)))
 
 
 def _fetch(

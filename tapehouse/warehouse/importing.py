@@ -140,7 +140,7 @@ def _warn_of_overlaps(landed: list[Landed]) -> None:
     for name, ranges in series.items():
         for (span, source), (later, other) in pairwise(sorted(ranges)):
             shared = span.clipped(later)
-            if shared.end_ms - shared.start_ms > MINUTE_MS:  # recordings that follow each other share one
+            if shared.length_ms > MINUTE_MS:  # recordings that follow each other share one
                 log.warning(
                     f"{source} and {other} both hold {name} of {shared.describe_days()}: one replaced the other."
                 )

@@ -20,7 +20,7 @@ from tapehouse.warehouse.exchanges.base import Exchange, NotPublishedError
 from tapehouse.warehouse.exchanges.client import Client
 from tapehouse.warehouse.exchanges.registry import is_pattern, load_exchange
 from tapehouse.warehouse.reading import held_ranges
-from tapehouse.warehouse.spans import Span, now_ms, subtract
+from tapehouse.warehouse.spans import Span, days_of, subtract, today_ms
 from tapehouse.warehouse.unpublished import remember_unpublished
 from tapehouse.warehouse.warehouse import Warehouse
 
@@ -53,8 +53,7 @@ class IngestReport:
 
     def days(self, symbol: str) -> list[int]:
         """The start of each day that landed."""
-        spans = [span for landed in self.landed if landed.symbol == symbol for span in landed.spans]
-        return sorted({day_ms for span in spans for day_ms in span.days()})
+        return sorted(days_of(span for landed in self.landed if landed.symbol == symbol for span in landed.spans))
 
     def rows(self, symbol: str) -> int:
         return sum(landed.rows for landed in self.landed if landed.symbol == symbol)
@@ -128,11 +127,7 @@ def fetch(
     download = Download(warehouse, client, source, dataset, progress)
     left = download.run({rules.get(instrument.symbol, instrument): spans for instrument, spans in wanted.items()})
     report.landed, report.refused = download.landed, download.refused
-    report.unpublished = {
-        instrument.symbol: sorted({day_ms for span in spans for day_ms in span.days()})
-        for instrument, spans in left.items()
-        if spans
-    }
+    report.unpublished = {instrument.symbol: sorted(days_of(spans)) for instrument, spans in left.items() if spans}
     if warehouse.path.exists() and (rules or report.unpublished):
         with warehouse.connect(write=True) as connection, transaction(connection):
             for instrument in rules.values():
@@ -167,6 +162,8 @@ def _expand(warehouse: Warehouse, client: Client, source: Exchange, names: list[
     if any(map(is_pattern, names)):
         with expected_replies(source), suppress(NotPublishedError):
             listed = sorted(source.fetch_symbols(client, dataset))
+        if not source.tells_of_delisted:
+            log.warning(f"{source.name} lists no delisted symbols, so a pattern finds only survivors. Name the others.")
     symbols = []
     for name in names:
         matches = [symbol for symbol in [*listed, *held] if fnmatchcase(symbol.upper(), name.upper())]
@@ -181,16 +178,18 @@ def _expand(warehouse: Warehouse, client: Client, source: Exchange, names: list[
 def _days_asked(
     held: Mapping[Instrument, list[Span]], dataset: str, start_ms: int | None, end_ms: int | None
 ) -> dict[Instrument, Span]:
-    today_ms = now_ms() // DAY_MS * DAY_MS
-    if (end_ms is not None and end_ms > today_ms) or (start_ms or 0) >= today_ms:
-        log.info(f"Days from {format_day(today_ms)} on are not over, so they are left for a later run.")
+    past = Span(_EARLIEST_MS, today_ms())
+    if (end_ms or 0) > past.end_ms or (start_ms or 0) >= past.end_ms:
+        log.info(f"Days from {format_day(past.end_ms)} on are not over, so they are left for a later run.")
     held_until = {instrument: spans[-1].end_ms for instrument, spans in held.items() if spans}
     if start_ms is None and not held_until:
         raise InputError(f"No {dataset} of {next(iter(held))} are held yet, so say where to start with --from.")
-    # A symbol that is new to a pattern starts where the others go on.
-    starts = {each: held_until.get(each) or max(held_until.values()) if start_ms is None else start_ms for each in held}
+    if start_ms is None:  # a symbol that is new to a pattern starts where the others go on
+        starts = dict.fromkeys(held, max(held_until.values())) | held_until
+    else:
+        starts = dict.fromkeys(held, start_ms)
     return {
-        instrument: Span(first_ms, end_ms or today_ms).widened(DAY_MS).clipped(Span(_EARLIEST_MS, today_ms))
+        instrument: Span(first_ms, end_ms or past.end_ms).widened(DAY_MS).clipped(past)
         for instrument, first_ms in starts.items()
     }
 

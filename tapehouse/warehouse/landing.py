@@ -15,11 +15,12 @@ from tapehouse.warehouse.access import transaction
 from tapehouse.warehouse.columns import Columns, join
 from tapehouse.warehouse.coverage import Coverage, Extent
 from tapehouse.warehouse.datasets import DATASETS, Landed, Parcel
+from tapehouse.warehouse.exchanges.units import in_coin
 from tapehouse.warehouse.inserting import insert_batches
 from tapehouse.warehouse.minutes import BarBuilder
 from tapehouse.warehouse.ordering import consume_in_order
 from tapehouse.warehouse.replacing import OldRows
-from tapehouse.warehouse.spans import ALL_TIME, Span, merge
+from tapehouse.warehouse.spans import ALL_TIME, Span, days_of, merge
 from tapehouse.warehouse.stored_bars import StoredBars
 from tapehouse.warehouse.warehouse import Warehouse
 
@@ -73,7 +74,7 @@ def land_together(warehouse: Warehouse, loads: Sequence[Loaded]) -> list[Landed]
         with warehouse.connect(write=True) as connection, transaction(connection):
             instrument_id = catalog.register(connection, first.instrument)
             coverage = Coverage(connection, instrument_id, Span(min(days), max(days) + 1))
-            if not set(days).intersection(day_ms for span in coverage.held(first.dataset) for day_ms in span.days()):
+            if days_of(coverage.held(first.dataset)).isdisjoint(days):
                 constants = _constants(first, instrument_id)
                 insert_batches(connection, DATASETS[first.dataset].table, [join(*batches)], constants)
                 coverage.add(extents)
@@ -148,12 +149,10 @@ def _pack(trades: Columns) -> None:
 
 
 def _with_quantity(parcel: Parcel, trades: Columns) -> Columns:
-    """As the `base_quantity` macro reads a stored trade."""
+    size = trades["size"]
     if not parcel.in_contracts:
-        return trades | {"quantity": trades["size"]}
-    face_value = trades["size"] * parcel.instrument.contract_size
-    quantity = face_value / trades["price"] if parcel.instrument.market == "inverse" else face_value
-    return trades | {"quantity": quantity, "contracts": trades["size"]}
+        return trades | {"quantity": size}
+    return trades | {"quantity": in_coin(size, trades["price"], parcel.instrument), "contracts": size}
 
 
 def _constants(parcel: Parcel, instrument_id: int) -> dict[str, str]:

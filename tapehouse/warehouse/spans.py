@@ -50,6 +50,15 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+def today_ms() -> int:
+    return now_ms() // DAY_MS * DAY_MS
+
+
+def days_of(spans: Iterable[Span]) -> set[int]:
+    """The start of each UTC day that any of them touches."""
+    return {day_ms for span in spans for day_ms in span.days()}
+
+
 def merge(spans: Iterable[tuple[int, int]]) -> list[Span]:
     """In order, with those that touch or overlap joined."""
     merged: list[Span] = []

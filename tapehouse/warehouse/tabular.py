@@ -10,59 +10,31 @@ from __future__ import annotations
 
 import codecs
 import csv
-import io
 import json
 import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 from numpy.typing import ArrayLike
 
 from tapehouse.core.errors import InputError
 from tapehouse.core.market import Floats, Ints
 from tapehouse.warehouse import cells
 from tapehouse.warehouse.cells import CellError, DateOrder, Times
-
-Spellings: TypeAlias = Mapping[str, Sequence[str]]
-"""The columns that a reader knows, each with its other names, best first. Case, spaces and punctuation do not count."""
-
-Headerless: TypeAlias = Sequence[Sequence[str]]
-"""The columns, in order, that a text file without a header may have. The number of values picks among them."""
+from tapehouse.warehouse.headings import Headerless, Spellings, key_of, locate
+from tapehouse.warehouse.saved_csv import check_size, read_parts
 
 TIME_NAMES = ("timestamp", "datetime", "time", "ts", "timestamp_ms", "time_ms", "unix", "epoch", "date")
 
-MAX_TABLE_BYTES = 2_000_000_000
-PART_CHARACTERS = 2**24
-_HEAD_LINES = 50
 _SAMPLE_ROWS = 2000
-_SEPARATORS = ",;\t|"
-_HEADING_NOTE = re.compile(r"\(.*|\[\D.*|[\s_](utc|gmt)\s*([+-].*)?$|^(utc|gmt|local)[\s_](?=time\b)", re.IGNORECASE)
 _HEADING_ZONE = re.compile(r"(utc|gmt)(\s*[+-][\d:]+)?", re.IGNORECASE)
 _HEADING_OTHER_ZONE = re.compile(r"(?i:local)|[(\[]([A-Z]{1,4}T|MSK|\w+/\w+_?[a-z]\w+)[)\]]")
-
-
-@lru_cache(4096)
-def _key(heading: str) -> str:
-    return re.sub(r"[\W_]", "", _HEADING_NOTE.sub("", unicodedata.normalize("NFKC", heading).strip())).lower()
-
-
-def _locate(headings: Sequence[str], spellings: Spellings) -> dict[str, int]:
-    keys = [_key(heading) for heading in headings]
-    found = {}
-    for name, others in spellings.items():
-        candidates = [_key(other) for other in (others if name in others else (name, *others))]
-        if key := next((key for key in candidates if key in keys), None):
-            found[name] = keys.index(key)
-    return found
 
 
 class UserTable:
@@ -74,9 +46,10 @@ class UserTable:
         self._rows = rows
         self.place_name = "row" if lines is None else "line"
         self.places = np.arange(1, len(rows) + 1) if lines is None else lines
-        self._positions = _locate(self.headings, spellings)
+        self._positions = locate(self.headings, spellings)
+        keys = list(map(key_of, self.headings))
         for position in self._positions.values():
-            twins = [at for at, heading in enumerate(self.headings) if _key(heading) == _key(self.headings[position])]
+            twins = [at for at, key in enumerate(keys) if key == keys[position]]
             if any(not rows.column(at).equals(rows.column(position)) for at in twins[1:]):
                 names = " and ".join(repr(self.headings[at]) for at in twins)
                 raise InputError(f"{source}: the columns {names} go by one name, and differ. Rename one of them.")
@@ -160,7 +133,7 @@ class UserTable:
 
     def _with_dates(self, times: pa.Array) -> pa.Array:
         """Times of day take their dates from a column of its own."""
-        date_at = _locate(self.headings, {"date": ("day",)}).get("date")
+        date_at = locate(self.headings, {"date": ("day",)}).get("date")
         if date_at is None or not re.match(r"\d\d?:\d\d", str(times[0]) if len(times) else ""):
             return times
         dates = pc.utf8_trim_whitespace(pc.cast(self._rows.column(date_at), pa.string()).combine_chunks())
@@ -197,7 +170,7 @@ class UserTable:
 
 
 def read_table(path: Path, spellings: Spellings, *, headerless: Headerless = ()) -> UserTable:
-    _check_size(str(path), path.stat().st_size)
+    check_size(str(path), path.stat().st_size)
     return parse_table(path.read_bytes(), str(path), spellings, headerless=headerless)
 
 
@@ -226,7 +199,8 @@ def parse_parts(
         else:
             # Bytes that are no text become U+FFFD, which does harm, and is refused, only in a cell that is read.
             texts = codecs.iterdecode(chunks, json.detect_encoding(first), errors="replace")
-            yield from _parse_texts(texts, source, spellings, headerless)
+            for rows, lines in read_parts(texts, source, spellings, headerless):
+                yield UserTable(rows, source, spellings, lines)
     except (pa.ArrowException, OSError, csv.Error) as error:
         raise InputError(f"{source} is damaged: {str(error)[:200]}") from None
 
@@ -234,120 +208,6 @@ def parse_parts(
 def read_whole(chunks: Iterable[bytes], source: str) -> bytes:
     parts, size = [], 0
     for chunk in chunks:
-        _check_size(source, size := size + len(chunk))
+        check_size(source, size := size + len(chunk))
         parts.append(chunk)
     return b"".join(parts)
-
-
-def _check_size(source: str, size: int) -> None:
-    if size > MAX_TABLE_BYTES:
-        raise InputError(f"{source} is past the {MAX_TABLE_BYTES // 10**9} GB that can be read in one piece. Split it.")
-
-
-def _parse_texts(
-    texts: Iterator[str], source: str, spellings: Spellings, headerless: Headerless
-) -> Iterator[UserTable]:
-    layout, pending = None, ""
-    for text in chain(texts, [None]):
-        cut = len(pending)
-        if text is not None:
-            cut = pending.rfind("\n") + 1 if cut >= PART_CHARACTERS else 0
-            if not cut or pending.count('"', 0, cut) % 2:
-                _check_size(source, len(pending))
-                pending += text
-                continue
-        part, pending = pending[:cut], pending[cut:] + (text or "")
-        layout = layout or _find_layout(part, source, spellings, headerless)
-        yield _parse_text(part, layout, source, spellings)
-        layout = layout._replace(lines_before=layout.lines_before + part.count("\n", layout.offset), offset=0)
-
-
-class _Layout(NamedTuple):
-    separator: str
-    headings: list[str]
-    lines_before: int
-    offset: int
-    """Of the first row, in characters."""
-
-
-def _find_layout(text: str, source: str, spellings: Spellings, headerless: Headerless) -> _Layout:
-    """The header is the early line that, split by one of the separators, names the most known columns."""
-    best, most_known, first_row, offset = None, 0, None, 0
-    for number, line in enumerate(io.StringIO(text[:65_536], newline="").readlines()[:_HEAD_LINES]):
-        for separator in _SEPARATORS:
-            values = [value.strip() for value in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-            if (known := len(_locate(values, spellings))) > most_known:
-                best, most_known = _Layout(separator, values, number + 1, offset + len(line)), known
-            for names in headerless:
-                if len(names) == len(values) and all(re.match(r"\d", value) for value in values):
-                    first_row = _Layout(separator, list(names), number, offset)
-        offset += len(line)
-        if first_row or most_known == len(spellings):
-            break
-    if layout := (best if most_known > 1 else first_row or best):
-        return layout
-    if not text.strip():
-        raise InputError(f"{source} is empty.")
-    first_line = text.lstrip()[:80].splitlines()[0]
-    raise InputError(
-        f"{source} has no header that names columns such as {', '.join(list(spellings)[:6])}: {first_line!r}"
-    )
-
-
-def _parse_text(text: str, layout: _Layout, source: str, spellings: Spellings) -> UserTable:
-    body = text[layout.offset :]
-    if (has_quotes := '"' in body) and ' "' in body:
-        body = re.sub(f'(?<={re.escape(layout.separator)}) +"', '"', body)
-    rows, overfull = _split_rows(body.encode() + b"\n", layout)
-    lines = layout.lines_before + 1 + np.arange(len(rows))
-    if has_quotes:
-        breaks = sum(pc.count_substring(values, "\n").to_numpy() for values in rows.columns)
-        lines += np.cumsum(breaks) - breaks
-        if body.count('"') % 2 and np.any(breaks):
-            raise InputError(f"{source}, line {lines[np.argmax(breaks)]}: a quote is opened and never closed.")
-    is_data = _is_data(rows, layout.headings)
-    if overfull := [row for row in overfull if is_data[row]]:
-        raise InputError(
-            f"{source}, line {lines[overfull[0]]}: there are more values than the {len(layout.headings)} columns. "
-            f"Put quotes around a value that holds {layout.separator!r}."
-        )
-    rows = rows if is_data.all() else rows.filter(is_data)
-    return UserTable(rows.rename_columns(layout.headings), source, spellings, lines[is_data])
-
-
-def _split_rows(body: bytes, layout: _Layout) -> tuple[pa.Table, list[int]]:
-    """Every row as text, padded or cut to the header's width, and the rows that lost a value by it."""
-    names = [str(position) for position in range(len(layout.headings))]
-    ragged: dict[int, list[str]] = {}
-
-    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
-        ragged[row.number - 1] = next(csv.reader([row.text], delimiter=layout.separator), [])
-        return "skip"
-
-    rows = pyarrow.csv.read_csv(
-        pa.BufferReader(body),
-        pyarrow.csv.ReadOptions(column_names=names, use_threads=False),  # threads lose the row numbers
-        pyarrow.csv.ParseOptions(
-            delimiter=layout.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
-        ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-    )
-    if ragged:
-        padded = {name: [row[at] if at < len(row) else "" for row in ragged.values()] for at, name in enumerate(names)}
-        is_ragged = np.isin(np.arange(len(rows) + len(ragged)), list(ragged))
-        rows = pa.concat_tables([rows, pa.table(padded)]).take(np.argsort(np.argsort(is_ragged, stable=True)))
-    return rows, [at for at, row in ragged.items() if "".join(row[len(names) :]).strip()]
-
-
-def _is_data(rows: pa.Table, headings: Sequence[str]) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
-    """False for empty rows, rules, comments, a row of totals, and the header again where files were joined."""
-    # Only a row that does not begin with a digit needs a closer look.
-    first = pc.utf8_slice_codeunits(rows.column(0), 0, 1)
-    is_data = np.array(pc.ascii_is_decimal(first))
-    doubtful = np.flatnonzero(~is_data)
-    values = (pc.utf8_trim_whitespace(values) for values in rows.take(doubtful).columns)
-    joined = pc.binary_join_element_wise(*values, "\t")
-    is_filler = pc.match_substring_regex(joined, r"(?i)^[\s=_-]*$|^(# |#\t*$|//)|^\s*(grand )?totals?:?(\t|$)")
-    is_header = pc.equal(pc.utf8_ltrim(joined, "\ufeff"), "\t".join(headings))
-    is_data[doubtful] = ~np.asarray(pc.or_(is_filler, is_header))
-    return is_data

@@ -127,10 +127,7 @@ def compact(warehouse: Warehouse) -> Compacted:
         [(version,)] = connection.execute("SELECT current_setting('storage_compatibility_version')").fetchall()
         if log_of(path).exists():
             raise DataError(f"Another process has just written to {path}. Run the command again.")
-        # Unlimited, it would keep every block that it reads and writes.
-        threads = min(os.cpu_count() or 1, _MOST_COPY_THREADS)
-        config = {"temp_directory": folder, "memory_limit": f"{threads * _MEGABYTES_A_THREAD}MB", "threads": threads}
-        copier = held.enter_context(duckdb.connect(config=config))
+        copier = held.enter_context(_open_copier(folder))
         try:
             copier.execute(
                 f"""
@@ -148,3 +145,10 @@ def compact(warehouse: Warehouse) -> Compacted:
             held.close()
         draft.replace(path)
     return Compacted(bytes_before, size_on_disk(warehouse))
+
+
+def _open_copier(folder: str) -> Connection:
+    """Without a limit, DuckDB would keep every block that it reads and writes."""
+    threads = min(os.cpu_count() or 1, _MOST_COPY_THREADS)
+    memory = f"{threads * _MEGABYTES_A_THREAD}MB"
+    return duckdb.connect(config={"threads": threads, "memory_limit": memory, "temp_directory": folder})

@@ -5,7 +5,6 @@ import time
 import pytest
 
 from tapehouse.core.errors import DataError
-from tapehouse.warehouse import ingesting
 from tapehouse.warehouse.exchanges import client
 from tests.warehouse.rows import (
     AGG_HEADER,
@@ -154,7 +153,7 @@ def test_a_damaged_month_is_mended_by_its_days(ingest, server, warehouse):
 
 
 def test_without_from_it_goes_on_and_never_takes_today(ingest, server, warehouse, monkeypatch):
-    monkeypatch.setattr(ingesting, "now_ms", lambda: JAN_1 + 4 * DAY + 5000)
+    monkeypatch.setattr("tapehouse.warehouse.spans.now_ms", lambda: JAN_1 + 4 * DAY + 5000)
     for n in range(5):
         publish_trades(server, JAN_1 + n * DAY)
     assert "say where to start with --from" in ingest(None, None, status=2).stderr

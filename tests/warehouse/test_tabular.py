@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tapehouse.core.errors import InputError
-from tapehouse.warehouse import tabular
 from tapehouse.warehouse.tabular import TIME_NAMES, parse_parts, parse_table, read_table
 
 COLUMNS = {"time": TIME_NAMES, "price": ("px",), "note": ()}
@@ -16,6 +15,12 @@ NOON_US = 1_710_936_000_000_000  # 2024-03-20 12:00 UTC
 
 def table(text, **options):
     return parse_table(text if isinstance(text, bytes) else text.encode(), "a.csv", COLUMNS, **options)
+
+
+def test_an_accent_reads_the_same_as_one_character_or_two():
+    read = table("time,price,note,Re\u0301gion\n1710936000,1,caf\u00e9,a\n1710936060,1,cafe\u0301,b\n")
+    assert read.text("note").to_pylist() == ["caf\u00e9", "caf\u00e9"]
+    assert read.headings[-1] == "R\u00e9gion"
 
 
 @pytest.mark.parametrize(
@@ -117,7 +122,7 @@ def test_long_text_is_read_in_parts_with_the_same_rows_and_lines(chunk_size):
     data = ("title\ntime,price,note\n" + "".join(f'1,{row},"é\n{row}"\n' for row in range(30))).encode()
     chunks = [data[at : at + chunk_size] for at in range(0, len(data), chunk_size)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tabular, "PART_CHARACTERS", 60)
+        patch.setattr("tapehouse.warehouse.saved_csv.PART_CHARACTERS", 60)
         parts = list(parse_parts(chunks, "a.csv", COLUMNS))
     rows = [(part.place(row), note) for part in parts for row, note in enumerate(part.text("note").to_pylist())]
     assert len(parts) > 1

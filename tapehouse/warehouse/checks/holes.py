@@ -26,7 +26,7 @@ def find_holes(span: Span, held: list[Span], unpublished_days: frozenset[int]) -
     for days in merge(Span.day(day_ms) for day_ms in missing if day_ms in unpublished_days):
         yield Fault("unpublished_days", days, f"{counted(len(days.days()), 'day')} that the server did not have")
     for parts in partial.values():
-        length_ms = sum(end_ms - start_ms for start_ms, end_ms in parts)
+        length_ms = sum(part.length_ms for part in parts)
         length = counted(length_ms // MINUTE_MS, "minute") if length_ms >= MINUTE_MS else f"{length_ms / 1000:g} s"
         detail = f"{length} not held" + (f", in {len(parts)} holes" if len(parts) > 1 else "")
         yield Fault("partial_day", Span(parts[0].start_ms, parts[-1].end_ms), detail)

@@ -17,7 +17,7 @@ from tapehouse.warehouse.checks.holes import find_book_breaks, find_holes
 from tapehouse.warehouse.checks.trade_ids import find_id_faults
 from tapehouse.warehouse.exchanges.registry import EXCHANGE_NAMES, load_exchange
 from tapehouse.warehouse.reading import read_bars
-from tapehouse.warehouse.spans import ALL_TIME, Span, intersect, merge, now_ms
+from tapehouse.warehouse.spans import ALL_TIME, Span, intersect, merge, today_ms
 from tapehouse.warehouse.status import Series, held_series
 from tapehouse.warehouse.warehouse import Warehouse
 
@@ -67,14 +67,14 @@ def _find_faults(
 ) -> list[tuple[str, Fault]]:
     asked = Span(start_ms or ALL_TIME.start_ms, end_ms or ALL_TIME.end_ms)
     trade_spans = datasets["trades"].spans if "trades" in datasets else []
-    today_ms = now_ms() // DAY_MS * DAY_MS
     faults: list[tuple[str, Fault]] = []
     with warehouse.connect() as connection:
         for name, series in datasets.items():
             extent = series.extent
             if name in _BAR_DATASETS and _can_fetch(series.instrument, name):
                 extent = extent.widened(DAY_MS)  # exchanges publish whole days, so a part of one was cut short
-            span = Span(start_ms or extent.start_ms, min(end_ms or extent.end_ms, max(today_ms, series.extent.end_ms)))
+            latest_ms = max(today_ms(), series.extent.end_ms)
+            span = Span(start_ms or extent.start_ms, min(end_ms or extent.end_ms, latest_ms))
             held = series.spans + (trade_spans if name == "klines" else [])
             found = list(find_holes(span, held, series.unpublished_days))
             if name == "trades":

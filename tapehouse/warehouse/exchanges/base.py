@@ -130,6 +130,8 @@ class Exchange(ABC):
 
     name: str
     example = "BTCUSDT"
+    tells_of_delisted = True
+    """Whether `fetch_symbols` has those too."""
     routes: Mapping[str, Sequence[Route]]
     """By dataset. What one route does not have is asked of the next."""
 
@@ -147,7 +149,7 @@ class Exchange(ABC):
         """The instruments that the exchange lists, with their rules: `symbols` at least, if it has them."""
 
     def fetch_symbols(self, client: Client, dataset: str) -> Iterable[str]:
-        """Every symbol that has data, delisted ones too as far as the exchange tells."""
+        """Every symbol that has data."""
         return (instrument.symbol for instrument in self.fetch_rules(client, ()))
 
     def recognises(self, archive: Archive) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
@@ -24,7 +23,7 @@ from tapehouse.warehouse.exchanges.base import (
     Route,
     quote_currency,
 )
-from tapehouse.warehouse.exchanges.units import from_records, on_the_minute
+from tapehouse.warehouse.exchanges.units import from_records, when_due
 from tapehouse.warehouse.spans import Span
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ _ARCHIVES = Host("https://data.binance.vision")
 _LISTING = Host("https://s3-ap-northeast-1.amazonaws.com/data.binance.vision")
 _FUNDING_PAGE = 1000
 _CALLS_PER_SECOND = 1.5  # funding history allows 500 calls in 5 minutes
-_LISTED_UNDER = {"trades": "daily/aggTrades", "raw_trades": "daily/trades", "funding": "monthly/fundingRate"}
+_LISTED_UNDER = {"trades": "aggTrades", "raw_trades": "trades", "funding": "fundingRate"}
 
 
 class Binance(Exchange):
@@ -91,13 +90,9 @@ class Binance(Exchange):
 
     def fetch_symbols(self, client: Client, dataset: str) -> Iterable[str]:
         """From the archive's folders, which outlive a listing."""
-        folder = _LISTED_UNDER.get(dataset, "daily/klines")
-        if client.base_url:
-            folders = {re.sub("^[a-z]+", periods, folder) for periods in ("daily", "monthly")}
-            return {
-                symbol for folder in sorted(folders) for symbol in _folders(client, f"data/{self._folder}/{folder}/")
-            }
-        return _folders(client, f"data/{self._folder}/{folder}/")
+        kind = _LISTED_UNDER.get(dataset, "klines")
+        folders = (f"data/{self._folder}/{periods}/{kind}/" for periods in ("daily", "monthly"))
+        return {symbol for folder in folders for symbol in _folders(client, folder)}
 
     def _pull_funding(self, client: Client, instrument: Instrument, span: Span) -> Columns:
         records: list[Any] = []
@@ -107,8 +102,9 @@ class Binance(Exchange):
             page = client.json(self._api, f"{self._api_path}/fundingRate", **query, limit=_FUNDING_PAGE)
             records += ({"markPrice": ""} | record for record in page if record["fundingTime"] >= start_ms)
             if len(page) < _FUNDING_PAGE or not records or records[-1]["fundingTime"] < start_ms:
-                rows = from_records(records, "fundingTime", {"rate": "fundingRate", "mark_price": "markPrice"})
-                return rows | {"timestamp_ms": on_the_minute(rows["timestamp_ms"])}
+                return when_due(
+                    from_records(records, "fundingTime", {"rate": "fundingRate", "mark_price": "markPrice"})
+                )
 
     def recognises(self, archive: Archive) -> bool:
         return binance_archives.kind_of(archive) is not None

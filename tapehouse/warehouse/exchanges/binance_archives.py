@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tapehouse.core.buckets import without_noise
+from tapehouse.core.buckets import Buckets
 from tapehouse.core.errors import DataError, InputError
 from tapehouse.core.instrument import Instrument, Market
 from tapehouse.core.times import DAY_MS, MINUTE_MS, parse_moment
 from tapehouse.warehouse.columns import Columns, take
 from tapehouse.warehouse.datasets import Parcel
 from tapehouse.warehouse.exchanges.base import DATE_IN_NAME, Archive
-from tapehouse.warehouse.exchanges.units import on_the_minute
+from tapehouse.warehouse.exchanges.units import in_coin, when_due
 from tapehouse.warehouse.text.table import Field
 
 _NAME = re.compile(
@@ -51,14 +51,11 @@ def _whole_minutes(rows: Columns) -> Columns:
     time_ms = rows["timestamp_ms"]
     if not (time_ms % MINUTE_MS).any() or (time_ms[1:] <= time_ms[:-1]).any():
         return rows
-    minutes_ms, first, counts = np.unique(on_the_minute(time_ms), return_index=True, return_counts=True)
-    summed = {name: without_noise(np.add.reduceat(rows[name], first)) for name in rows if name not in _PRICES}
-    return summed | {
-        "timestamp_ms": minutes_ms,
-        "open": rows["open"][first],
-        "high": np.maximum.reduceat(rows["high"], first),
-        "low": np.minimum.reduceat(rows["low"], first),
-        "close": rows["close"][first + counts - 1],
+    minutes, prices = Buckets.of(time_ms, MINUTE_MS), ("open", "high", "low", "close")
+    return {
+        "timestamp_ms": minutes.time_ms,
+        **dict(zip(prices, minutes.prices(*(rows[name] for name in prices)), strict=True)),
+        **{name: minutes.decimal_sum(values) for name, values in rows.items() if name not in _PRICES},
     }
 
 
@@ -76,10 +73,6 @@ def _klines(rows: Columns, instrument: Instrument) -> Columns:
         "buy_volume": buy_quote_volume,
         "quote_volume": quote_volume,
     }
-
-
-def _funding(rows: Columns, instrument: Instrument) -> Columns:
-    return rows | {"timestamp_ms": on_the_minute(rows["timestamp_ms"])}
 
 
 def _open_interest(rows: Columns, instrument: Instrument) -> Columns:
@@ -109,10 +102,7 @@ def _liquidations(rows: Columns, instrument: Instrument) -> Columns:
     rows = take(rows, rows["quantity"] != 0)
     if instrument.market != "inverse":
         return rows
-    return rows | {
-        "contracts": rows["quantity"],
-        "quantity": rows["quantity"] * instrument.contract_size / rows["price"],
-    }
+    return rows | {"contracts": rows["quantity"], "quantity": in_coin(rows["quantity"], rows["price"], instrument)}
 
 
 def _numbers(**names: str) -> dict[str, Field]:
@@ -164,7 +154,7 @@ _FORMATS = {
             "timestamp_ms": Field("calc_time", "TIME"),
             **_numbers(interval_hours="funding_interval_hours", rate="last_funding_rate"),
         },
-        _funding,
+        lambda rows, _: when_due(rows),
     ),
     "metrics": _Format(
         "open_interest",

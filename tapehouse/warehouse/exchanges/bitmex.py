@@ -1,18 +1,21 @@
-"""BitMEX: one archive a day holds the trades of every symbol."""
+"""BitMEX: one archive a day holds the trades of every symbol. Funding comes from its API."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tapehouse.core.instrument import QUANTO, Instrument, MarginTier, Market
+from tapehouse.core.times import parse_moment, to_datetime
 from tapehouse.warehouse.columns import Columns, take
 from tapehouse.warehouse.datasets import Parcel
-from tapehouse.warehouse.exchanges.base import DAYS, Archive, Exchange, Files, Host
+from tapehouse.warehouse.exchanges.base import ALL_AT_ONCE, DAYS, Archive, Calls, Exchange, Files, Host
+from tapehouse.warehouse.exchanges.units import from_records
 from tapehouse.warehouse.spans import Span
 from tapehouse.warehouse.text.table import Field, batches_of
 
@@ -20,7 +23,7 @@ if TYPE_CHECKING:
     from tapehouse.warehouse.exchanges.client import Client
 
 _ARCHIVES = Host("https://s3-eu-west-1.amazonaws.com/public.bitmex.com")
-_API = Host("https://www.bitmex.com", 0.5)
+_API = Host("https://www.bitmex.com", 0.5, burst_seconds=10)  # 30 calls a minute
 _PAGE = 500
 _MOST_ASKED_BY_NAME = 4  # beyond this, the whole list takes fewer calls
 _DATED = re.compile(r".+[FGHJKMNQUVXZ]\d\d")
@@ -39,7 +42,10 @@ class Bitmex(Exchange):
     example = "XBTUSD"
 
     def __init__(self) -> None:
-        self.routes = {"trades": [Files(DAYS, _ARCHIVES, lambda _, day: f"data/trade/{day.replace('-', '')}.csv.gz")]}
+        self.routes = {
+            "trades": [Files(DAYS, _ARCHIVES, lambda _, day: f"data/trade/{day.replace('-', '')}.csv.gz")],
+            "funding": [Calls(ALL_AT_ONCE, self._pull_funding)],
+        }
 
     def _describe(self, symbol: str) -> Instrument:
         market: Market = "inverse" if _INVERSE.fullmatch(symbol) else "spot" if "_" in symbol else "linear"
@@ -50,12 +56,17 @@ class Bitmex(Exchange):
     def fetch_rules(self, client: Client, symbols: Sequence[str]) -> Iterator[Instrument]:
         queries = [{"symbol": symbol} for symbol in symbols] if 0 < len(symbols) <= _MOST_ASKED_BY_NAME else [{}]
         for query in queries:
-            start = 0
-            while page := client.json(_API, "api/v1/instrument", **query, count=_PAGE, start=start):
-                yield from (self._from_listing(listed) for listed in page if listed.get("lotSize"))
-                if len(page) < _PAGE:
-                    break
-                start += len(page)
+            listings = _records(client, "instrument", **query)
+            yield from (self._from_listing(listed) for listed in listings if listed.get("lotSize"))
+
+    def _pull_funding(self, client: Client, instrument: Instrument, span: Span) -> Columns:
+        """`fundingRate` is what one settlement pays."""
+        first, last = (f"{to_datetime(time_ms):%Y-%m-%dT%H:%M:%S}Z" for time_ms in (span.start_ms, span.end_ms - 1))
+        records = [
+            record | {"timestamp": parse_moment(record["timestamp"])}
+            for record in _records(client, "funding", symbol=instrument.symbol, startTime=first, endTime=last)
+        ]
+        return from_records(records, "timestamp", {"rate": "fundingRate"})
 
     def _from_listing(self, listed: dict[str, Any]) -> Instrument:
         rate = listed.get("maintMargin")
@@ -102,6 +113,14 @@ class Bitmex(Exchange):
             instrument = replace(instrument, settlement=QUANTO)
             return Parcel(instrument, "trades", source, lambda: batches_of(rows | {"size": coin}), span)
         return Parcel(instrument, "trades", source, lambda: batches_of(rows), span, in_contracts=True)
+
+
+def _records(client: Client, table: str, **query: str) -> Iterator[Any]:
+    for start in count(0, _PAGE):
+        page = client.json(_API, f"api/v1/{table}", **query, count=_PAGE, start=start)
+        yield from page
+        if len(page) < _PAGE:
+            return
 
 
 EXCHANGES = [Bitmex()]

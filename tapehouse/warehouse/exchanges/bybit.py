@@ -107,7 +107,7 @@ class Bybit(Exchange):
         """From the archive's folders, which outlive a listing."""
         if self._market == "spot":
             return client.linked_folders(_ARCHIVES, "spot/")
-        return [symbol for symbol in client.linked_folders(_ARCHIVES, "trading/") if _market_of(symbol) == self._market]
+        return [symbol for symbol in client.linked_folders(_ARCHIVES, "trading/") if market_of(symbol) == self._market]
 
     def _pull_funding(self, client: Client, instrument: Instrument, span: Span) -> Columns:
         records: list[Any] = []
@@ -131,14 +131,14 @@ class Bybit(Exchange):
     def is_plausible(self, archive: Archive) -> bool:
         if self._market == "spot":
             return _NAME.match(archive.name) is not None
-        return _market_of(archive.table.first("symbol")) == self._market
+        return market_of(archive.table.first("symbol")) == self._market
 
     def read(self, archive: Archive) -> list[Parcel]:
         match, named = _NAME.match(archive.name), archive.table.first("symbol")
         if self._market == "spot":
             fields = _COMMON | {"size": Field("volume", "NUMBER")}
-        elif named and _market_of(named) != self._market:
-            raise DataError(f"{archive.name} holds {named}, which is on bybit-{_market_of(named)}, not {self.name}.")
+        elif named and market_of(named) != self._market:
+            raise DataError(f"{archive.name} holds {named}, which is on bybit-{market_of(named)}, not {self.name}.")
         else:
             fields = _COMMON | {"size": Field("size", "NUMBER")}
         instrument = self.instrument(archive.symbol(named or (match["symbol"] if match else None)))
@@ -147,7 +147,7 @@ class Bybit(Exchange):
         return [Parcel(instrument, "trades", archive.name, lambda: archive.table.read(fields), span, in_contracts)]
 
 
-def _market_of(symbol: str) -> Market:
+def market_of(symbol: str) -> Market:
     return "inverse" if _INVERSE.fullmatch(symbol) else "linear"
 
 

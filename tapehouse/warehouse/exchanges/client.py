@@ -29,7 +29,7 @@ STALL_SECONDS = 30.0
 LONGEST_PAUSE_SECONDS = 300
 _UNREACHABLE = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 _BANNED = 418
-_INVALID_SYMBOL = -1121  # at Binance and MEXC
+_INVALID_SYMBOL = re.compile(r": *-1121")  # the code at Binance and MEXC
 
 
 class _ServerError(DataError):
@@ -152,9 +152,7 @@ class Client:
             raise ThrottledError(f"{message}.")
         if response.is_server_error or status == httpx.codes.REQUEST_TIMEOUT:
             raise _ServerError(f"{message}.")
-        if status in (httpx.codes.NOT_FOUND, httpx.codes.GONE) or f":{_INVALID_SYMBOL}" in response.text.replace(
-            " ", ""
-        ):
+        if status in (httpx.codes.NOT_FOUND, httpx.codes.GONE) or _INVALID_SYMBOL.search(response.text):
             raise NotPublishedError(f"{message}.")
         if unwrap and "json" in response.headers.get("Content-Type", ""):
             unwrap(response.json())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +24,7 @@ from tapehouse.warehouse.exchanges.base import (
     quote_currency,
     require_contract_size,
 )
-from tapehouse.warehouse.exchanges.units import from_records, on_the_minute
+from tapehouse.warehouse.exchanges.units import from_records, when_due
 from tapehouse.warehouse.spans import Span
 
 if TYPE_CHECKING:
@@ -58,6 +58,10 @@ class MexcSpot(Exchange):
                 min_notional=float(listed.get("quoteAmountPrecision") or 0),
             )
 
+    def fetch_symbols(self, client: Client, dataset: str) -> Iterable[str]:
+        listed = {instrument.symbol for instrument in self.fetch_rules(client, ())}
+        return listed | {delisted["symbol"] for delisted in client.json(_SPOT, "api/v3/symbol/offline")["data"]}
+
     def _pull_klines(self, client: Client, instrument: Instrument, span: Span) -> Columns:
         records: list[Any] = []
         start_ms = span.start_ms
@@ -75,6 +79,7 @@ class MexcSpot(Exchange):
 class MexcFutures(Exchange):
     name = "mexc-futures"
     example = "BTC_USDT"
+    tells_of_delisted = False
 
     def __init__(self) -> None:
         self.routes = {"klines": [Calls(DAYS, self._pull_klines)], "funding": [Calls(ALL_AT_ONCE, self._pull_funding)]}
@@ -122,8 +127,7 @@ class MexcFutures(Exchange):
             records += page["resultList"]
             if number >= page["totalPage"] or not page["resultList"] or records[-1]["settleTime"] < span.start_ms:
                 break
-        rows = from_records(records[::-1], "settleTime", {"rate": "fundingRate"})
-        return rows | {"timestamp_ms": on_the_minute(rows["timestamp_ms"])}
+        return when_due(from_records(records[::-1], "settleTime", {"rate": "fundingRate"}))
 
 
 def _call(client: Client, path: str, **query: str | int) -> Any:

@@ -27,7 +27,7 @@ from tapehouse.warehouse.exchanges.base import (
     ThrottledError,
     require_contract_size,
 )
-from tapehouse.warehouse.exchanges.units import from_records, on_the_minute
+from tapehouse.warehouse.exchanges.units import from_records, when_due
 from tapehouse.warehouse.spans import Span
 from tapehouse.warehouse.text.table import Field, batches_of
 
@@ -69,6 +69,7 @@ def _files(periods: Periods, folder: str, kind: str) -> Files:
 class Okx(Exchange):
     name = "okx"
     example = "BTC-USDT or BTC-USDT-SWAP"
+    tells_of_delisted = False
 
     def __init__(self) -> None:
         self.routes = {
@@ -110,7 +111,7 @@ class Okx(Exchange):
             if len(page) < _FUNDING_PAGE:
                 break
             end_ms = min(end_ms - 1, *(int(record["fundingTime"]) for record in page))
-        return _funding(instrument, from_records(records[::-1], "fundingTime", {"rate": "realizedRate"}))
+        return when_due(from_records(records[::-1], "fundingTime", {"rate": "realizedRate"}))
 
     def recognises(self, archive: Archive) -> bool:
         return _dataset(archive) is not None
@@ -140,13 +141,13 @@ class Okx(Exchange):
         instrument = self.instrument(symbol)
         if instrument.market == "linear":
             instrument = archive.with_rules(instrument)
-        convert = (
-            partial(_trades, archive.name) if dataset == "trades" else _klines if dataset == "klines" else _funding
-        )
+        converters: dict[str, Callable[[Columns], Columns]] = {
+            "trades": partial(_trades, archive.name, instrument),
+            "klines": partial(_klines, instrument),
+            "funding": when_due,
+        }
         in_contracts = instrument.market != "spot"
-        return Parcel(
-            instrument, dataset, archive.name, lambda: map(partial(convert, instrument), read()), span, in_contracts
-        )
+        return Parcel(instrument, dataset, archive.name, lambda: map(converters[dataset], read()), span, in_contracts)
 
 
 def _dataset(archive: Archive) -> str | None:
@@ -174,10 +175,6 @@ def _klines(instrument: Instrument, rows: Columns) -> Columns:
         return rows | {"volume": face_value, "contracts": size}
     volume = np.where(np.isnan(coin), face_value / rows["close"], coin)
     return rows | {"volume": volume, "quote_volume": face_value, "contracts": size}
-
-
-def _funding(instrument: Instrument, rows: Columns) -> Columns:
-    return rows | {"timestamp_ms": on_the_minute(rows["timestamp_ms"])}
 
 
 def _unwrap(reply: Any) -> Any:

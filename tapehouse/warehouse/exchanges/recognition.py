@@ -5,10 +5,10 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from tapehouse.core.errors import DataError, InputError
-from tapehouse.core.instrument import Instrument
 from tapehouse.warehouse import catalog
 from tapehouse.warehouse.datasets import Parcel
 from tapehouse.warehouse.exchanges.base import Archive, Exchange
@@ -35,13 +35,8 @@ def archive_parcels(
     """
     if path.suffix.lower() not in _SUFFIXES:
         return None
-
-    def known(instrument: Instrument) -> Instrument:
-        with warehouse.connect() as connection:
-            held = catalog.stored_instruments(connection, catalog.is_instrument(instrument))
-        return next(iter(held.values()), instrument)
-
-    archive = Archive(TextTable(path), [symbol.upper()] if symbol else [], known, symbol_for)
+    symbols = [symbol.upper()] if symbol else []
+    archive = Archive(TextTable(path), symbols, partial(catalog.as_held, warehouse), symbol_for)
     if (source := _source(archive, exchange)) is None:
         return None
     checksum = path.with_name(path.name + CHECKSUM_SUFFIX)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tapehouse.core.market import Ints
+from tapehouse.core.instrument import Instrument
+from tapehouse.core.market import Floats, Ints
 from tapehouse.core.times import MINUTE_MS
 from tapehouse.warehouse.columns import Columns
 
@@ -22,6 +23,16 @@ def _numbers(values: Iterable[object]) -> Any:
     return np.array([None if value == "" else value for value in values], np.float64)
 
 
+def in_coin(contracts: Floats, price: Floats, instrument: Instrument) -> Floats:
+    """As the `base_quantity` macro has it."""
+    face_value = contracts * instrument.contract_size
+    return face_value / price if instrument.market == "inverse" else face_value
+
+
 def on_the_minute(time_ms: Ints) -> Ints:
     """Funding is stamped some milliseconds after it is due, which would break a join with bars."""
     return time_ms // MINUTE_MS * MINUTE_MS
+
+
+def when_due(funding: Columns) -> Columns:
+    return funding | {"timestamp_ms": on_the_minute(funding["timestamp_ms"])}

@@ -27,6 +27,7 @@ from tapehouse.warehouse.spans import ALL_TIME, Span
 
 _SNAPSHOT, _UPDATE, _TRADES, _STATE, _MARK, _FUNDING = 0, 1, 2, 5, 7, 9
 _BID_SIDE = 0
+_BINANCE = {"spot": "binance-spot", "linear": "binance-um", "inverse": "binance-cm"}
 
 log = logging.getLogger(__name__)
 
@@ -62,9 +63,9 @@ def read_instrument(described: Mapping[str, Any], underlyings: Sequence[Mapping[
 
 def _exchange(code: str, market: Market) -> str:
     venue, _, product = code.partition("_")
-    if venue in ("binance", "bybit") and product != "us":
-        return f"{venue}-{ {'linear': 'um', 'inverse': 'cm'}.get(market, market) if venue == 'binance' else market }"
-    return code
+    if venue == "binance" and product != "us":
+        return _BINANCE[market]
+    return f"bybit-{market}" if venue == "bybit" else code
 
 
 def read_cryptostruct(source: Source) -> Iterator[Recording | Parcel]:

@@ -9,7 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from tapehouse.core.errors import InputError
-from tapehouse.warehouse.tabular import Headerless, Spellings, UserTable
+from tapehouse.warehouse.headings import Headerless, Spellings
+from tapehouse.warehouse.tabular import UserTable
 
 
 def parse_json_table(data: bytes, source: str, spellings: Spellings, layouts: Headerless) -> UserTable:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 _TIMEFRAME = r"\d{1,3}(?:[smhdw]|min)"
 _PAIR = re.compile(
@@ -45,5 +46,5 @@ def read_name(path: Path, *, trust_folder: bool) -> Named:
     timeframe_match = re.search(rf"(?<![a-z0-9]){_TIMEFRAME}(?![a-z0-9])", path.name, re.IGNORECASE)
     pair = _PAIR.search(path.name) or _PAIR.fullmatch(folder.name)
     is_in_own_folder = trust_folder and _HAMSTER_DAY.match(path.name)
-    symbol = "".join(pair.groups("")).upper() if pair else folder.name if is_in_own_folder else None
+    symbol = "".join(pair.groups("")).upper() if pair else normalize("NFC", folder.name) if is_in_own_folder else None
     return Named(None, symbol, timeframe_match[0] if timeframe_match else None)

@@ -115,9 +115,7 @@ class Source:
             instrument = replace(load_exchange(own_exchange).instrument(symbol), exchange=exchange, is_perpetual=False)
         else:
             instrument = Instrument(exchange, symbol, hints.market or own_market or "linear")
-        with self.warehouse.connect() as connection:
-            held = catalog.stored_instruments(connection, catalog.is_instrument(instrument))
-        instrument = next(iter(held.values()), instrument)
+        instrument = catalog.as_held(self.warehouse, instrument)
         if hints.market not in (None, instrument.market):
             raise InputError(f"{self}: {instrument} is a {instrument.market} market, not {hints.market}.")
         if hints.contract_size:

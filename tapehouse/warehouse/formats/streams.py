@@ -13,6 +13,8 @@ from tapehouse.core.errors import DataError, InputError
 from tapehouse.core.times import ticks_a_second
 from tapehouse.warehouse.books.binance_stream import BinanceStream
 from tapehouse.warehouse.books.recording import MESSAGE_FAULTS, Batch, EventBuffer, Links, Recording
+from tapehouse.warehouse.exchanges import bybit
+from tapehouse.warehouse.exchanges.binance_archives import is_coin_margined
 from tapehouse.warehouse.formats.source import Source
 
 _BATCH_EVENTS = 122_880
@@ -70,7 +72,7 @@ def _identify_binance(source: Source) -> tuple[str, str]:
             symbol = match[1].decode(errors="replace")
             # Only futures chain their updates by `pu`, and only spot trades have the flag `M`.
             is_spot = b'"pu"' not in line if b"depthUpdate" in line else b'"M"' in line
-            return symbol, "binance-spot" if is_spot else "binance-cm" if "USD_" in symbol else "binance-um"
+            return symbol, "binance-spot" if is_spot else "binance-cm" if is_coin_margined(symbol) else "binance-um"
     raise DataError(f"{source} holds none of Binance's depth or trade messages.")
 
 
@@ -110,7 +112,7 @@ def _bybit_exchange(source: Source, symbol: str, levels: int) -> str:
     folders = {part.lower() for part in source.path.absolute().parts[-3:-1]}
     if source.hints.exchange == "bybit-spot" or "spot" in folders:
         return "bybit-spot"
-    if re.fullmatch(r"\w+USD([A-Z]\d\d)?", symbol):
+    if bybit.market_of(symbol) == "inverse":
         return "bybit-inverse"
     if levels == 500 or "linear" in folders or source.hints.exchange:  # spot books have 200 levels at most
         return "bybit-linear"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
@@ -18,6 +17,8 @@ from tapehouse.core.times import DAY_MS, MINUTE_MS
 from tapehouse.warehouse.books.recording import Batch, Recording, break_events
 from tapehouse.warehouse.columns import Columns, take
 from tapehouse.warehouse.datasets import Parcel
+from tapehouse.warehouse.exchanges import bybit
+from tapehouse.warehouse.exchanges.units import in_coin
 from tapehouse.warehouse.formats.source import Source, Target
 from tapehouse.warehouse.formats.tables import group_by_symbol, read_trades, with_ids_if_ordered
 from tapehouse.warehouse.formats.tickers import last_of_each, mark_candles, settled_funding
@@ -120,7 +121,7 @@ def _of_one_symbol(table: UserTable, symbol: str) -> UserTable:
 
 def _target(source: Source, table: UserTable, symbol: str) -> Target:
     venue = _first(table, "exchange").lower()
-    if venue == "bybit" and re.fullmatch(r"\w+USD([A-Z]\d\d)?", _first(table, "symbol")):
+    if venue == "bybit" and bybit.market_of(_first(table, "symbol")) == "inverse":
         return source.native_target("bybit-inverse", symbol)
     if venue in _EXCHANGES:
         return source.native_target(_EXCHANGES[venue], symbol)
@@ -146,9 +147,7 @@ def _day(rows: Columns) -> Span | None:
 
 
 def _in_coin(size: Floats, price: Floats, target: Target) -> Floats:
-    if not target.in_contracts:
-        return size
-    return size * target.instrument.contract_size / (price if target.instrument.market == "inverse" else 1)
+    return in_coin(size, price, target.instrument) if target.in_contracts else size
 
 
 def _ticker(table: UserTable) -> Columns:

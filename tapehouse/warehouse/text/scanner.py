@@ -88,7 +88,7 @@ def _cell_end(text: Text, position: int, delimiter: int) -> int:
         word = _word(text, position)
         ends = _marks_of(word, delimiter) | _marks_of(word, _NEWLINE)
         if ends:
-            return position + (trailing_zeros(ends) >> 3)
+            return position + int(trailing_zeros(ends) >> 3)
         position += 8
     while _at(text, position) != delimiter and _at(text, position) != _NEWLINE:
         position += 1

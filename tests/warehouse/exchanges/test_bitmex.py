@@ -1,8 +1,9 @@
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.warehouse.rows import JAN_1, rows
+from tests.warehouse.rows import HOUR, JAN_1, rows
 from tests.warehouse.servers import write_packed
 
 COLUMNS = "timestamp,symbol,side,size,price,tickDirection,trdMatchID,grossValue,homeNotional,foreignNotional"
@@ -47,6 +48,26 @@ def test_real_trades_come_out_at_the_exchanges_own_amounts_of_coin(warehouse, re
     assert volumes.keys() == {row["symbol"] for row in trades}
     for symbol, volume in volumes.items():
         assert volume == pytest.approx(sum(row["homeNotional"] for row in trades if row["symbol"] == symbol), rel=1e-4)
+
+
+def test_funding_is_paged_to_its_end(warehouse, server):
+    first = datetime(2023, 12, 31, 4, tzinfo=UTC)
+    settlements = [(first + timedelta(hours=8 * n), n / 1e6) for n in range(700)]
+
+    def page(query):
+        start, end = (datetime.fromisoformat(query[name]) for name in ("startTime", "endTime"))
+        records = [
+            {"timestamp": f"{time:%Y-%m-%dT%H:%M}:00.000Z", "fundingRate": rate, "fundingRateDaily": 3 * rate}
+            for time, rate in settlements
+            if start <= time <= end and query["symbol"] == "XBTUSD"
+        ]
+        return records[int(query["start"]) :][: min(int(query["count"]), 500)]
+
+    server.api["api/v1/funding"] = page
+    warehouse.ingest("bitmex", "XBTUSD", "2024-01-01", "2024-06-30", dataset="funding", base_url=server.url)
+    assert rows(warehouse, "SELECT timestamp_ms, rate FROM funding_rates ORDER BY ALL") == [
+        (JAN_1 + (4 + 8 * n) * HOUR, (n + 3) / 1e6) for n in range(182 * 3)
+    ]
 
 
 def test_real_rules_land(warehouse, server, recorded):

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from tapehouse.core.errors import DataError
@@ -22,6 +24,23 @@ def test_spot_klines_are_paged_to_the_end_of_each_day(warehouse, server, page_si
         (2880, 5760, 60_480, None)
     ]
     assert rows(warehouse, "SELECT tick_size, lot_size FROM instruments") == [(0.01, 0.000001)]
+
+
+def test_a_pattern_matches_delisted_pairs_or_says_that_it_cannot(warehouse, server, caplog):
+    rules = {"symbol": "BTCUSDT", "quoteAsset": "USDT", "quotePrecision": 2, "baseAssetPrecision": 6}
+    server.api |= {
+        "api/v3/klines": lambda _: [[JAN_1, "10", "12", "9", "11", "2", JAN_1 + MINUTE, "21"]],
+        "api/v3/exchangeInfo": lambda _: {"symbols": [rules]},
+        "api/v3/symbol/offline": lambda _: {"data": [{"symbol": "GONEUSDT", "state": 3}, {"symbol": "GONEBTC"}]},
+    }
+    warehouse.ingest("mexc-spot", "*USDT", "2024-01-01", "2024-01-01", base_url=server.url)
+    assert rows(warehouse, "SELECT symbol FROM ohlcv_1m ORDER BY ALL") == [("BTCUSDT",), ("GONEUSDT",)]
+    assert "survivors" not in caplog.text
+
+    detail = {"symbol": "BTC_USDT", "contractSize": 0.0001, "priceUnit": 0.1, "volUnit": 1, "minVol": 3}
+    server.api[f"{CONTRACT}/detail"] = lambda _: {"code": 0, "data": [detail]}
+    warehouse.ingest("mexc-futures", "*_USDT", dataset="instruments", base_url=server.url)
+    assert "a pattern finds only survivors" in caplog.text
 
 
 def test_futures_count_contracts_and_seconds(warehouse, server):
@@ -54,10 +73,12 @@ def test_funding_pages_run_back_only_as_far_as_needed_and_at_the_allowed_pace(wa
         }
 
     server.api[f"{CONTRACT}/funding_rate/history"] = page
+    started = time.monotonic()
     warehouse.ingest("mexc-futures", "BTC_USDT", "2024-01-02", "2024-01-03", dataset="funding", base_url=server.url)
     assert rows(warehouse, "SELECT count(*), min(timestamp_ms) FROM funding_rates") == [(6, JAN_1 + DAY)]
     assert len(server.asked("history")) == 3
-    assert server.requests[-1].at - server.requests[0].at >= 0.25
+    # The first call is for the rules. From the start, as a request may be slow to arrive.
+    assert server.requests[-1].at - started >= 3 / 8
 
 
 def test_a_reply_of_another_shape_is_a_failure(warehouse, server):

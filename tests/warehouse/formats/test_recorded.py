@@ -3,7 +3,6 @@ import json
 import pyarrow as pa
 import pytest
 
-from tapehouse.warehouse import tabular
 from tapehouse.warehouse.text import inflating
 
 MIDNIGHT_S = 1_710_892_800  # 2024-03-20
@@ -46,7 +45,7 @@ INCREMENTS = [
 
 @pytest.mark.parametrize("part_size", [130, 10**6])
 def test_tardis_increments(cli, save, select, book, monkeypatch, part_size):
-    monkeypatch.setattr(tabular, "PART_CHARACTERS", part_size)
+    monkeypatch.setattr("tapehouse.warehouse.saved_csv.PART_CHARACTERS", part_size)
     monkeypatch.setattr(inflating.read_chunks, "__defaults__", (part_size,))
     cli("import", save("book.csv", tardis("binance-futures", "BTCUSDT", "is_snapshot,side,price,amount", *INCREMENTS)))
 
