@@ -112,6 +112,9 @@ class StressResult(Reported):
     is_overfitted: bool
     """Whether the baseline is the winner of a sweep that was judged so."""
 
+    def __repr__(self) -> str:
+        return f"<StressResult: {self.verdict.headline}>"
+
     def money(self, amount: float | None) -> str:
         return format_value(amount, MONEY, self.baseline.metrics["initial_equity"] or 1)
 

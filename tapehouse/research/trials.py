@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tapehouse.analytics.glossary import LOWER, METRICS
+from tapehouse.analytics.glossary import LOWER, METRICS, format_metric
 from tapehouse.backtest.sweep_settings import SweepSettings
 from tapehouse.core.errors import InputError, did_you_mean
 from tapehouse.warehouse.spans import Span
@@ -32,6 +32,13 @@ class Trial(NamedTuple):
     block_sums: Sequence[float] = ()
     block_squares: Sequence[float] = ()
     error: str | None = None
+
+    def _repr_html_(self) -> str:
+        import pandas as pd
+
+        figures = [(METRICS[name].label, format_metric(name, self.metrics)) for name in self.metrics]
+        rows = [*self.params.items(), *(figures or [("Error", str(self.error))])]
+        return str(pd.DataFrame(rows, columns=["Run", self.number]).to_html(index=False))
 
 
 def check_metrics(settings: SweepSettings) -> None:

@@ -117,6 +117,9 @@ class WalkForwardResult(Reported):
     header: SweepHeader
     windows: Sequence[Window]
 
+    def __repr__(self) -> str:
+        return f"<WalkForwardResult: {self.verdict.headline}>"
+
     @cached_property
     def carryover(self) -> Carryover:
         """Of each window's best, taken together. A window without one stays out of the market."""

@@ -175,6 +175,7 @@ def test_one_failing_run_is_recorded_but_all_failing_is_an_error(make_bars):
     engine = BacktestEngine(bars=make_bars(1))
     result = sweep(engine, Cross, vary={"fast": [5, 0, 10]})
     assert [trial.error is None for trial in result] == [True, False, True]
+    assert "<td>Net PnL</td>" in result.best._repr_html_() and "1 or more" in result.row(1)._repr_html_()
     assert "1 run(s) failed. The first, fast=0" in result.judgement.verdict.reasons[-1]
     with pytest.raises(StrategyError, match=r"(?s)Every run failed.*1 or more, not -?[01]"):
         sweep(engine, Cross, vary={"fast": [0, -1]})

@@ -106,5 +106,5 @@ def dump(db: Path, name: str, as_json: bool) -> None:
     if as_json:
         print_json(plan.model_dump())
     else:
-        summary.print_results([one for one in plan.history if "reason" in one])
+        summary.print_history(plan)
         summary.print_plan(plan)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import html
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from tapehouse.core.errors import DataError, InputError, did_you_mean
 from tapehouse.research.signals.settings import Policy, Rules
+from tapehouse.research.signals.tables import groups_table, statistics_table
 from tapehouse.warehouse.warehouse import Warehouse
 
 RELIABLE_TRADES = 40
@@ -43,6 +45,9 @@ class Figures(BaseModel):
 class Statistics(BaseModel):
     overall: Figures
     by_symbol: dict[str, Figures]
+
+    def _repr_html_(self) -> str:
+        return statistics_table(self).to_html()
 
 
 class GroupKey(NamedTuple):
@@ -92,12 +97,16 @@ class FittedPlan(BaseModel):
     statistics: Statistics
     settings: dict[str, Any]
     """The costs and fill settings that it was fitted under."""
-    history: list[dict[str, Any]]
+    history: list[dict[str, Any]] = Field(repr=False)
     """Each training signal, with its ids and its result."""
 
     @cached_property
     def rules_by_group(self) -> dict[GroupKey, Rules]:
         return {GroupKey(one.symbol, one.direction, one.channel, one.vol_regime): one.rules for one in self.groups}
+
+    def _repr_html_(self) -> str:
+        tables = groups_table(self), statistics_table(self.statistics, is_in_sample=True)
+        return f"<p>{html.escape(self.verdict)}</p>" + "".join(table.to_html() for table in tables)
 
 
 def store_plan(warehouse: Warehouse, plan: FittedPlan) -> None:

@@ -25,6 +25,7 @@ from tapehouse.research.signals.decisions import Decision, rows_by
 from tapehouse.research.signals.fitted import Distribution, Figures, Statistics
 from tapehouse.research.signals.pressure import pressure_after
 from tapehouse.research.signals.replay import Course, Orders, replay
+from tapehouse.research.signals.tables import results_table
 from tapehouse.warehouse.spans import Span
 
 _REASONS = {
@@ -59,6 +60,9 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         return self.decision.to_json() | {name: value for name, value in vars(self).items() if name != "decision"}
+
+    def _repr_html_(self) -> str:
+        return results_table([self.to_json()]).to_html()
 
 
 def statistics_of(results: Sequence[Result]) -> Statistics:

@@ -25,6 +25,7 @@ from tapehouse.research.signals.grid import Grid
 from tapehouse.research.signals.replay import reach_ms
 from tapehouse.research.signals.results import Result, run_of, statistics_of, trade
 from tapehouse.research.signals.settings import DEFAULT_EXITS, Rules, SignalSettings
+from tapehouse.research.signals.tables import decisions_table, results_table, statistics_table
 from tapehouse.warehouse.cells import DateOrder
 from tapehouse.warehouse.run_types import RunHeader
 from tapehouse.warehouse.spans import Span
@@ -34,6 +35,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 log = logging.getLogger(__name__)
+
+
+class Decisions(list[Decision]):
+    def to_frame(self) -> pd.DataFrame:
+        return _frame_of(self)
+
+    def _repr_html_(self) -> str:
+        return decisions_table(self).to_html()
 
 
 @dataclass(frozen=True)
@@ -47,12 +56,14 @@ class SignalBacktest:
     """One for each settlement currency, the busiest first."""
 
     def to_frame(self) -> pd.DataFrame:
-        import pandas as pd
+        return _frame_of(self.results)
 
-        return pd.json_normalize([result.to_json() for result in self.results], sep="_")
+    def __repr__(self) -> str:
+        return f"<SignalBacktest: {len(self.results):,} signals, {self.statistics.overall.pnl.n:,} entered>"
 
     def _repr_html_(self) -> str:
-        return str(self.to_frame().to_html(max_rows=60, show_dimensions=True))
+        statistics = statistics_table(self.statistics, is_in_sample=self.in_sample > 0)
+        return statistics.to_html() + results_table(result.to_json() for result in self.results).to_html()
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -92,14 +103,14 @@ class SignalTester:
         self._timezone, self._date_order = timezone, date_order
         self._rulebook = _rulebook(self.settings, self.fitted)
 
-    def plan(self, signals: Any) -> list[Decision]:
+    def plan(self, signals: Any) -> Decisions:
         """The live decisions, from earlier candles alone. One that is no signal says why in `dropped`."""
         calls, lookback = self._read(signals), self._rulebook.longest_lookback
         candles = self._source.load(calls, lambda call: _before(call, lookback))
         decisions = decide(calls, candles, self._rulebook)
         if blind := [decision.call for decision in decisions if decision.pressure is None]:
             log.warning(f"Signals without pressure: {len(blind)}. {candles[blind[0].symbol].cause(blind[0])}")
-        return decisions
+        return Decisions(decisions)
 
     def backtest(self, signals: Any, *, name: str | None = None, store: bool = True) -> SignalBacktest:
         """The same decisions as `plan`, each with its result."""
@@ -186,6 +197,12 @@ def repeat_run(warehouse: Warehouse, original: RunHeader) -> BacktestResult:
             return run
     causes = (result.cause for result in repeated.results if result.cause and result.decision.call.symbol in symbols)
     raise DataError(f"No signal of run {original.run_id} can be traded any more. {next(causes, '')}".rstrip())
+
+
+def _frame_of(rows: Sequence[Decision | Result]) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.json_normalize([row.to_json() for row in rows], sep="_")
 
 
 def _before(call: Call, minutes: int) -> Span:

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from tapehouse import Warehouse
-from tests.research.signals.markets import call, random_calls, walk
+from tests.research.signals.markets import call, free_tester, random_calls, walk
 from tests.warehouse.servers import binance_mirror
 
 __all__ = ["binance_mirror"]
@@ -117,3 +117,21 @@ def test_a_run_is_repeated_without_its_file_or_its_plan(cli, db, calls, tmp_path
     pd.DataFrame(walk(3 * 1440, 1)).to_csv(tmp_path / "candles.csv", index=False)
     Warehouse(db).import_files(tmp_path / "candles.csv", "custom", "X")
     assert "The data has changed: custom X bars." in cli("rerun", "last", status=1).stdout
+
+
+def test_every_result_is_a_table_in_a_notebook():
+    bars = walk(3 * 1440, 0)
+    tester, calls = free_tester(bars), random_calls(bars, 80, 0, channel="<b>")
+    plan = tester.fit(calls, {"stale_minutes": [30], "squeeze_policy": ["none"]})
+    backtest = tester.backtest(calls)
+    shown = {
+        "X long &lt;b&gt; calm": plan,
+        "stop 2%, trail 1%": tester.plan(calls),
+        "Peak %": backtest,
+        "Median %": backtest.statistics,
+        "2024-01-01 05:00": tester.replay("X", "long", "2024-01-01 05:00"),
+    }
+    for text, result in shown.items():
+        assert text in result._repr_html_().partition("<table")[2]
+    assert "no edge" in plan._repr_html_()
+    assert tester.plan(calls).to_frame()["ts"].tolist() == [one["ts"] for one in calls]
