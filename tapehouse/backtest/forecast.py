@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,7 +54,7 @@ class Forecast(ABC):
         own: dict[str, Any] = {"side": entry.side, "strategy": strategy}
         for name, value in entry.features.items():
             own[name.lower()] = value
-        if (model := self._model_for(entry, account, own, features, minute)) is None:
+        if (model := self._model_for(entry, account, own)) is None:
             return None
         block = self._blocks.get((entry.leg, entry.side))
         is_current = block and block.model is model and block.features is features
@@ -63,7 +63,7 @@ class Forecast(ABC):
         return block.win_rate(minute, own)
 
     @abstractmethod
-    def _model_for(self, entry: Entry, account: Account, own: Row, features: Features, minute: int) -> Model | None: ...
+    def _model_for(self, entry: Entry, account: Account, own: Row) -> Model | None: ...
 
     @abstractmethod
     def assumptions(self, strategies: Collection[str]) -> list[str]:
@@ -71,14 +71,12 @@ class Forecast(ABC):
 
 
 class RollingForecast(Forecast):
-    def __init__(self, settings: RollingSettings) -> None:
+    def __init__(self, settings: RollingSettings, history_of: Callable[[int], History]) -> None:
         super().__init__()
-        self._rolling = RollingModel(settings)
+        self._rolling = RollingModel(settings, history_of)
 
-    def _model_for(self, entry: Entry, account: Account, own: Row, features: Features, minute: int) -> Model | None:
-        trade = {name: values.item(minute) for name, values in features.items()}
-        trade.update(own)
-        self._rolling.remember(entry.leg, entry.decision_ms, trade)
+    def _model_for(self, entry: Entry, account: Account, own: Row) -> Model | None:
+        self._rolling.remember(entry.leg, entry.decision_ms, own)
         return self._rolling.at(entry.decision_ms, account.closed_trades)
 
     def assumptions(self, strategies: Collection[str]) -> list[str]:
@@ -96,7 +94,7 @@ class StoredForecast(Forecast):
         self._stored, self.fingerprint = stored, {f"model {stored.name}": stored.digest}
         self._own_features = {name for name in stored.model.features if name.startswith(FEATURE_PREFIX)}
 
-    def _model_for(self, entry: Entry, account: Account, own: Row, features: Features, minute: int) -> Model:
+    def _model_for(self, entry: Entry, account: Account, own: Row) -> Model:
         if self._own_features and self._own_features.isdisjoint(own):
             raise InputError(
                 f"The model {self._stored.name!r} reads {', '.join(sorted(self._own_features))}, which "

@@ -39,12 +39,23 @@ class GateLeg(NamedTuple):
 class Gate:
     def __init__(self, settings: GateSettings, legs: Sequence[GateLeg], start_ms: int, data: MarketData) -> None:
         self._settings, self.legs = settings, legs
-        self._forecast = _forecast_of(settings, legs, start_ms, data)
+        self._forecast = self._open_forecast(start_ms, data)
         self._risk = RiskEngine(settings.risk) if settings.sizes_by_risk else None
         self._records = {
             name: TrackRecord({index for index, leg in enumerate(legs) if leg.name == name}, settings.score)
             for name in {leg.name for leg in legs}
         }
+
+    def _open_forecast(self, start_ms: int, data: MarketData) -> Forecast | None:
+        if not (name := self._settings.model):
+            if self._settings.model_threshold:
+                raise InputError(f"model_threshold needs a model. Add --set model=NAME, or --set model={ROLLING}.")
+            return None
+        from tapehouse.backtest.forecast import RollingForecast, StoredForecast
+
+        if name == ROLLING:
+            return RollingForecast(self._settings.rolling, lambda leg: self.legs[leg].history)
+        return StoredForecast(data.model(name), (leg.history for leg in self.legs), start_ms)
 
     @property
     def sizes_entries(self) -> bool:
@@ -84,15 +95,3 @@ class Gate:
         odds = _EVEN_ODDS if win_rate is None else win_rate
         outlook = Outlook(features["atr"][: minute + 1], regime, odds, traits.size_scale, leg.is_inverse)
         return self._risk.size(entry, account, outlook)
-
-
-def _forecast_of(settings: GateSettings, legs: Sequence[GateLeg], start_ms: int, data: MarketData) -> Forecast | None:
-    if not settings.model:
-        if settings.model_threshold:
-            raise InputError(f"model_threshold needs a model. Add --set model=NAME, or --set model={ROLLING}.")
-        return None
-    from tapehouse.backtest.forecast import RollingForecast, StoredForecast
-
-    if settings.model == ROLLING:
-        return RollingForecast(settings.rolling)
-    return StoredForecast(data.model(settings.model), (leg.history for leg in legs), start_ms)

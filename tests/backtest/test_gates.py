@@ -111,6 +111,15 @@ def test_a_rolling_model_learns_from_closed_trades_alone():
     assert short.trades.pnl[:-1].equals(whole.trades.pnl[: len(short.trades) - 1])
 
 
+def test_a_rolling_model_reads_each_trade_in_its_own_market():
+    engine = BacktestEngine(model="rolling", model_threshold=0.5, risk_engine=False, rolling={"retrain_days": 4})
+    query = TOSS.replace("SELECT time,", "SELECT time, symbol,") + " AND symbol = 'B'"
+    alone = engine.run(query, bars={"B": BARS})
+    beside = engine.run(query, bars={"A": market(24, seed=1, edge=0), "B": BARS})
+    assert alone.record.notes.not_traded["below_model_threshold"] > 100
+    assert beside.trades.decision_ms.equals(alone.trades.decision_ms)
+
+
 def test_a_rolling_model_without_skill_skips_nothing_and_says_so():
     result = BacktestEngine(model="rolling", model_threshold=0.9, risk_engine=False).run(
         TOSS, bars=market(10, 0, edge=0)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Callable
+
 import numpy as np
 
 from tapehouse.analytics.learning.evaluation import measure_auc
@@ -9,8 +12,10 @@ from tapehouse.analytics.learning.inputs import Row, as_columns, choose_inputs, 
 from tapehouse.analytics.learning.model import Model
 from tapehouse.analytics.learning.validation import EMBARGO_MINUTES, MIN_TRADES, Sample, final_model, score_forward
 from tapehouse.core.ledger import Records
+from tapehouse.core.market import Floats
 from tapehouse.core.times import DAY_MS, MINUTE_MS
 from tapehouse.trading.gate_settings import RollingSettings
+from tapehouse.trading.history import History
 
 # The later half of the trades tests and calibrates a model of the earlier half.
 _TEST_BLOCK = (0.5, 1.0)
@@ -18,8 +23,8 @@ _OUTCOME = ("pnl", "decision_ms", "exit_ms")
 
 
 class RollingModel:
-    def __init__(self, settings: RollingSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: RollingSettings, history_of: Callable[[int], History]) -> None:
+        self._settings, self._history_of = settings, history_of
         self._entries: dict[tuple[int, int, int], Row] = {}
         self._closed: Row = {name: np.zeros(0, np.int64) for name in ("side", *_OUTCOME)}
         """The latest closed trades in order of exit: their features, and the fields of _OUTCOME."""
@@ -28,9 +33,9 @@ class RollingModel:
         self._trades_seen = 0
         self.in_use_since_ms: int | None = None
 
-    def remember(self, leg: int, decision_ms: int, features: Row) -> None:
-        """An entry's features, to learn from once its trade has closed."""
-        self._entries[leg, features["side"], decision_ms] = features
+    def remember(self, leg: int, decision_ms: int, own: Row) -> None:
+        """An entry's `side`, `strategy` and own features, to learn from once its trade has closed."""
+        self._entries[leg, own["side"], decision_ms] = own
 
     def at(self, now_ms: int, closed_trades: Records) -> Model | None:
         """The latest model that tested better than chance. One is trained in each period of the UTC clock."""
@@ -44,12 +49,21 @@ class RollingModel:
         return self._model
 
     def _add(self, trades: Records) -> None:
-        rows = [self._entries.get(key) for key in trades[["leg", "side", "decision_ms"]].tolist()]
+        rows = [self._entries.pop(key, None) for key in trades[["leg", "side", "decision_ms"]].tolist()]
         # An order that was meant to reduce a position can open one, without having been an entry.
         if known := [row for row in rows if row is not None]:
             trades = trades[[row is not None for row in rows]]
-            closed = join_columns(self._closed, {**as_columns(known), **{name: trades[name] for name in _OUTCOME}})
+            outcomes = {name: trades[name] for name in _OUTCOME}
+            closed = join_columns(self._closed, {**self._order_flow(trades), **as_columns(known), **outcomes})
             self._closed = {name: values[-self._settings.max_trades :] for name, values in closed.items()}
+
+    def _order_flow(self, trades: Records) -> Row:
+        columns: defaultdict[str, Floats] = defaultdict(lambda: np.empty(len(trades)))
+        for leg in set(trades["leg"].tolist()):
+            is_of_leg = trades["leg"] == leg
+            for name, values in self._history_of(leg).features_at(trades["decision_ms"][is_of_leg]).items():
+                columns[name][is_of_leg] = values
+        return columns
 
     def _train(self) -> Model | None:
         if len(self._closed["side"]) < MIN_TRADES:
