@@ -1,31 +1,14 @@
-"""Every command as a whole process, on a year of synthetic 1m bars and on ten times that.
+"""Each command that works on held bars, as a whole process. Arguments: names of markets, and starts of commands."""
 
-The usual size is one instrument. Ten times is ten instruments, as one portfolio.
-"""
-
-import os
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
-from figures import report, run_tapehouse
-from markets import land_minutes
+from figures import report_usage, run_tapehouse
+from markets import SYNTHETIC, Market, markets
+from strategies import FILES
 
-BUSY_SQL = "SELECT time, if(close > open, 'long', 'short') AS side FROM bars WHERE minute(time) % 3 = 0"
-READS_EVERYTHING = """
-from tapehouse import Strategy
-from tapehouse.trading.orderflow_settings import FEATURE_NAMES
-
-class Reader(Strategy):
-    def on_bar(self, bar):
-        flow = self.orderflow
-        values = [getattr(flow, name) for name in FEATURE_NAMES]
-        if flow.vwap_z > 3 and self.regime and values:
-            self.go_long(stop_pct=0.5, target_pct=1)
-"""
-CALLS = """channel,symbol,direction,ts\n""" + "".join(
-    f"desk,SYNTH00,{('long', 'short')[call % 2]},{1_641_100_000_000 + call * 60_000_000}\n" for call in range(500)
-)
 TARGETS = {
     "--help": "under 0.15",
     "sql, small": "under 0.4",
@@ -34,23 +17,29 @@ TARGETS = {
 }
 
 
-def commands(symbols: str) -> dict[str, tuple[str, ...]]:
-    run = ("--symbol", symbols, "--set", "size_pct=5")
+def commands(market: Market) -> dict[str, tuple[str, ...]]:
+    """`{}` keeps a repeat from resuming the first, or finding its folder taken."""
+    symbols = ",".join(market.symbols)
+    run = ("--symbol", symbols, "--set", "market=linear", "--set", "size_pct=5")
     grid = ("--vary", "fast=20:100:20", "--vary", "slow=240,480")
+    calls = ("--set", "market=linear", "--query", calls_query(market.symbols[0]))
     return {
         "--help": ("--help",),
         "sql, small": ("sql", "SELECT count(*) FROM ohlcv_1m"),
         "sql, all hourly bars to CSV": ("sql", "FROM ohlcv('1h')", "-o", "hours.csv"),
         "status": ("status",),
         "check": ("check",),
-        "export": ("export", "ohlcv_1m", "-o", "exported{}"),
-        "backtest, a trade every six minutes": ("backtest", "busy.sql", *run, "--set", "size_pct=0.1"),
-        "backtest, every feature on every bar": ("backtest", "reader.py", *run),
+        "export": ("export", "ohlcv_1m", "-o", f"{market.name}{{}}"),
+        "backtest, busy SQL": ("backtest", "busy.sql", *run, "--set", "size_pct=0.1"),
+        "backtest, busy Python": ("backtest", "busy.py", *run, "--set", "size_pct=0.1"),
+        "backtest, every feature in SQL": ("backtest", "reader.sql", *run),
+        "backtest, every feature in Python": ("backtest", "reader.py", *run),
         "backtest, Python": ("backtest", "sma_cross", *run),
         "backtest, SQL": ("backtest", "sma_cross.sql", *run),
         "rerun": ("rerun", "last"),
         "runs": ("runs",),
         "report": ("report", "last", "-o", "report.html"),
+        "compare": ("compare", "last", "last", "-o", "compare.html"),
         "bundle": ("bundle", "last", "-o", "bundle.zip"),
         "journal export": ("journal", "export", "--run", "last", "-o", "journal.parquet"),
         "train": ("train", "--run", "last"),
@@ -59,30 +48,35 @@ def commands(symbols: str) -> dict[str, tuple[str, ...]]:
         "sweep, 10 runs": ("sweep", "sma_cross.sql", *run, *grid, "--set", "balance=1000{}"),
         "walk-forward, 10 runs": ("walk-forward", "sma_cross.sql", *run, *grid, "--set", "balance=2000{}"),
         "stress": ("stress", "sma_cross.sql", *run, "--set", "balance=3000{}"),
-        "signals backtest, 500 calls": ("signals", "backtest", "calls.csv", "--set", "market=linear"),
+        "signals plan": ("signals", "plan", *calls),
+        "signals backtest": ("signals", "backtest", *calls),
+        "signals fit": ("signals", "fit", *calls, "--name", "plan{}"),
+        "delete runs": ("delete", "runs", "last", "--yes"),
         "compact": ("compact",),
     }
 
 
-def main(only: list[str]) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        for name, text in (("busy.sql", BUSY_SQL), ("reader.py", READS_EVERYTHING), ("calls.csv", CALLS)):
+def calls_query(symbol: str) -> str:
+    """A call every 1,000 minutes."""
+    side = "if(close > open, 'long', 'short') AS direction"
+    return f"SELECT symbol, {side}, time FROM ohlcv_1m WHERE symbol = '{symbol}' AND bucket_ts % 60000000 = 0"
+
+
+def main(arguments: list[str]) -> None:
+    names = [word for word in arguments if word in (*SYNTHETIC, "real")]
+    starts = tuple(word for word in arguments if word not in names) or ""
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        for name, text in FILES.items():
             Path(name).write_text(text, encoding="utf-8")
-        for instruments, repeats in ((1, 2), (10, 1)):
-            db = Path(f"{instruments}.duckdb")
-            for name, arguments in commands(",".join(land_minutes(db, instruments, 365))).items():
-                if only and not name.startswith(tuple(only)):
-                    continue
-                # `{}` keeps a repeat from resuming the first, or finding its folder taken.
-                usages = [
-                    run_tapehouse("--db", db, *(word.replace("{}", f"{instruments}{repeat}") for word in arguments))
-                    for repeat in range(repeats)
-                ]
-                seconds, peak_mib = min(usages)
-                report(f"{name} (×{instruments})", seconds, "s", TARGETS.get(name) if instruments == 1 else None)
-                report(f"{name} (×{instruments})", peak_mib, "MiB")
-        os.chdir(Path(folder).parent)
+        for market in markets(Path(folder), names):
+            for name, words in commands(market).items():
+                if name.startswith(starts):
+                    usages = [
+                        run_tapehouse("--db", market.db, *(word.replace("{}", str(repeat)) for word in words))
+                        for repeat in range(2 if len(market.symbols) == 1 else 1)
+                    ]
+                    target = TARGETS.get(name) if market.name == "usual" else None
+                    report_usage(f"{name} ({market.name})", min(usages), target)
 
 
 if __name__ == "__main__":

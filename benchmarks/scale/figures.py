@@ -2,11 +2,15 @@
 
 import json
 import os
+import resource
+import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from typing import NamedTuple
+
+INTERRUPTED = 130
 
 
 class Usage(NamedTuple):
@@ -29,18 +33,34 @@ def best_seconds(job: Callable[[], object], repeats: int = 3) -> float:
     return min(seconds)
 
 
-def run_python(*arguments: object) -> Usage:
-    """Wall time and peak resident memory of `python ARGUMENTS…` as a whole process."""
-    command = [sys.executable, *map(str, arguments)]
+def report_usage(name: str, usage: Usage, target: str | None = None) -> None:
+    report(name, usage.seconds, "s", target)
+    report(name, usage.peak_mib, "MiB")
+
+
+def peak_mib(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def run_python(*arguments: object, until: Callable[[subprocess.Popen], object] | None = None) -> Usage:
+    """Wall time and peak resident memory of `python ARGUMENTS…` as a whole process.
+
+    One that would go on for ever is told to end when `until` returns, which may read its output.
+    """
+    command, output = [sys.executable, *map(str, arguments)], subprocess.PIPE if until else subprocess.DEVNULL
     start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""})
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
+    with subprocess.Popen(command, stdout=output, env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""}) as process:
+        if until:
+            try:
+                until(process)
+            finally:
+                process.send_signal(signal.SIGINT)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode not in (0, INTERRUPTED if until else 0):
         raise subprocess.CalledProcessError(process.returncode, command)
-    return Usage(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    return Usage(time.perf_counter() - start, peak_mib(usage))
 
 
-def run_tapehouse(*arguments: object) -> Usage:
-    return run_python("-m", "tapehouse", *arguments)
+def run_tapehouse(*arguments: object, **options: Callable) -> Usage:
+    return run_python("-m", "tapehouse", *arguments, **options)
