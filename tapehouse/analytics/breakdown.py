@@ -15,10 +15,10 @@ from tapehouse.warehouse.run_types import Columns
 
 def by_label(trades: Columns, labels: NDArray[Any]) -> dict[str, Metrics]:
     """The metrics of each label's trades, the most profitable first."""
-    rows_of: dict[str, list[int]] = {}
-    for row, label in enumerate(labels.tolist()):
-        rows_of.setdefault(label or "unknown", []).append(row)
-    groups = {label: _metrics(trades, np.array(rows)) for label, rows in rows_of.items()}
+    texts = labels.tolist()
+    code_of = {label: code for code, label in enumerate(dict.fromkeys(texts))}
+    codes = np.fromiter(map(code_of.get, texts), np.int32, len(texts))
+    groups = {label or "unknown": _metrics(trades, np.flatnonzero(codes == code)) for label, code in code_of.items()}
     return {label: groups[label] for label in sorted(groups, key=lambda label: -(groups[label]["net_pnl"] or 0))}
 
 

@@ -78,7 +78,7 @@ def test_in_a_browser_the_charts_are_drawn_offline_and_text_stays_text(browser, 
     expect(remark).to_have_text("15m candles.")
 
     page.set_viewport_size({"width": 375, "height": 700})
-    page.wait_for_function("document.documentElement.scrollWidth <= innerWidth", timeout=10000)
+    page.wait_for_function("document.documentElement.scrollWidth <= innerWidth")
     assert (tab.errors, tab.requests) == ([], [address])
 
 

@@ -143,6 +143,15 @@ def test_a_bundle_of_two_strategies_with_one_file_name_runs_again_to_the_same_re
     assert again["metrics"] == first["metrics"]
 
 
+def test_a_run_without_trades_gives_files_with_a_header_alone(cli, run_ids, tmp_path):
+    cli("bundle", "-o", "run.zip")
+    cli("journal", "export", "--run", "last", "-o", "journal.csv")
+    with zipfile.ZipFile("run.zip") as bundle:
+        for text in (bundle.read("trades.csv").decode(), (tmp_path / "journal.csv").read_text()):
+            [header] = csv.reader(io.StringIO(text))
+            assert "pnl_usd" in header
+
+
 def test_amounts_of_different_currencies_are_not_compared(cli, db, run_ids):
     result_of([1], currency="BTC").store(Warehouse(db))
     differences = json.loads(cli("compare", run_ids[0], "last", "--json").stdout)["differences"]

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tapehouse import BacktestEngine, Strategy, Warehouse
+from tapehouse.analytics.learning.inputs import read_inputs
 from tapehouse.analytics.learning.journal import JournalFilter
 from tapehouse.analytics.learning.storage import load_model
 from tapehouse.analytics.learning.training import train
@@ -44,7 +45,7 @@ def predictions(warehouse, trades):
     rows = trades[[*FEATURE_NAMES, "feature_minute"]].astype(float)
     rows["regime"] = [Regime[name] for name in trades.regime]
     rows["side"] = np.where(trades.direction == "long", 1, -1)
-    return np.array([model.win_rate(row) for row in rows.to_dict("records")])
+    return np.array([model.win_rate_of(read_inputs(model.inputs, row)) for row in rows.to_dict("records")])
 
 
 def assert_stakes(trades, win_rates):

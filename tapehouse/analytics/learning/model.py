@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tapehouse.analytics.learning.inputs import Input, Row, read_inputs
+from tapehouse.analytics.learning.inputs import Input
 from tapehouse.analytics.learning.logistic import sigmoid
 from tapehouse.core.jit import kernel, subroutine
 from tapehouse.core.ledger import Record, Records, record_dtype
@@ -57,9 +57,6 @@ class Model:
     @property
     def features(self) -> list[str]:
         return list(dict.fromkeys(one.feature for one in self.inputs))
-
-    def win_rate(self, trade: Row) -> float:
-        return self.win_rate_of(read_inputs(self.inputs, trade))
 
     def win_rate_of(self, values: Floats) -> float:
         """Of one trade's inputs, as `read_inputs` gives them."""

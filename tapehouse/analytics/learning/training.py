@@ -137,33 +137,34 @@ def train(
     best = max(skills, key=lambda kind: (skills[kind].better_than_chance, -skills[kind].brier))
     folds, skill = tests[best], skills[best]
     tested, win_rates = trades.iloc[evaluation.tested_rows(folds)], evaluation.predicted_win_rates(folds)
-    outcomes = (np.asarray(values, np.float64) for values in (tested["pnl_usd"], net_returns(tested), tested["r_net"]))
-    training = Training(
-        stored=StoredModel(
-            name=name,
-            kind=best,
-            strategies=strategies,
-            run_ids=run_ids,
-            trades=len(trades),
-            start_ms=int(sample.decision_ms[0]),
-            end_ms=int(sample.exit_ms.max()),
-            auc=skill.auc,
-            better_than_chance=skill.better_than_chance,
-            orderflow=orderflow,
-            model=final_model(sample, best, validated[best]),
-        ),
+    stored = StoredModel(
+        name=name,
+        kind=best,
+        strategies=strategies,
+        run_ids=run_ids,
+        trades=len(trades),
+        start_ms=int(sample.decision_ms[0]),
+        end_ms=int(sample.exit_ms.max()),
+        auc=skill.auc,
+        better_than_chance=skill.better_than_chance,
+        orderflow=orderflow,
+        model=final_model(sample, best, validated[best]),
+    )
+    store_model(warehouse, stored)
+    outcomes = tested["pnl_usd"], net_returns(tested), tested["r_net"]
+    pnl_usd, returns, r_net = (np.asarray(values, np.float64) for values in outcomes)
+    return Training(
+        stored=stored,
         candidates=skills,
         skill=skill,
         calibration=evaluation.calibration_bins(win_rates, tested["win"].to_numpy()),
         importance=evaluation.permutation_importance(sample, folds),
-        thresholds=evaluation.results_by_threshold(win_rates, *outcomes),
+        thresholds=evaluation.results_by_threshold(win_rates, pnl_usd, returns, r_net),
         embargo_minutes=embargo_minutes,
         unused_features=unused,
         unfinished_trades=len(journal.trades) - len(trades),
         repeated_trades=journal.repeats,
     )
-    store_model(warehouse, training.stored)
-    return training
 
 
 def _check_trades(trades: pd.DataFrame) -> None:

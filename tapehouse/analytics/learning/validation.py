@@ -33,11 +33,6 @@ class Sample:
     exit_ms: Ints
 
 
-class Split(NamedTuple):
-    train: Ints
-    test: slice
-
-
 class Fold(NamedTuple):
     """`base_rate` is the share of wins in training, which is the forecast of someone without a model."""
 
@@ -59,9 +54,10 @@ class Block(NamedTuple):
 
 def forward_splits(
     decision_ms: Ints, exit_ms: Ints, embargo_ms: int, edges: Sequence[float] = _BLOCK_EDGES
-) -> Iterator[Split]:
+) -> Iterator[tuple[Ints, slice]]:
+    """The rows to train on, and those to test, for each block."""
     for start, end in pairwise(round(edge * len(decision_ms)) for edge in edges):
-        yield Split(np.flatnonzero(exit_ms[:start] + embargo_ms < decision_ms[start]), slice(start, end))
+        yield np.flatnonzero(exit_ms[:start] + embargo_ms < decision_ms[start]), slice(start, end)
 
 
 def score_forward(
@@ -69,9 +65,9 @@ def score_forward(
 ) -> list[Block]:
     """`edges` bound the blocks, as shares of the trades."""
     blocks = []
-    for split in forward_splits(sample.decision_ms, sample.exit_ms, embargo_ms, edges):
-        scorer = fit_scorer(kind, sample.values[split.train], sample.wins[split.train])
-        blocks.append(Block(*split, scorer, scorer(sample.values[split.test])))
+    for train, test in forward_splits(sample.decision_ms, sample.exit_ms, embargo_ms, edges):
+        scorer = fit_scorer(kind, sample.values[train], sample.wins[train])
+        blocks.append(Block(train, test, scorer, scorer(sample.values[test])))
     return blocks
 
 

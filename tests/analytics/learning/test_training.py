@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tapehouse import Warehouse
+from tapehouse.analytics.learning.inputs import read_inputs
 from tapehouse.analytics.learning.storage import load_model
 from tapehouse.core.ledger import ExitReason
 from tapehouse.core.times import HOUR_MS, MINUTE_MS
@@ -41,7 +42,8 @@ def test_an_edge_in_a_users_feature_is_found_reported_and_stored(cli, db, tmp_pa
     stored = load_model(Warehouse(db), "idea")
     assert (stored.start_ms, stored.end_ms) == (START_MS, START_MS + 399 * HOUR_MS + 30 * MINUTE_MS)
     trade = {"feature_lean": 1.5, "feature_zone": "a", "vwap_z": 0.5, "regime": 0}
-    assert stored.model.win_rate(trade | {"side": 1}) > 0.9 > 0.1 > stored.model.win_rate(trade | {"side": -1})
+    long, short = (read_inputs(stored.model.inputs, trade | {"side": side}) for side in (1, -1))
+    assert stored.model.win_rate_of(long) > 0.9 > 0.1 > stored.model.win_rate_of(short)
 
 
 def test_a_model_without_skill_says_so_first_and_names_stay_text(cli, db, tmp_path):
