@@ -59,8 +59,6 @@ class BreakEven(NamedTuple):
 
 def find_break_even(baseline: Trial, pnl_with_extra_fee: Callable[[float], float]) -> BreakEven | None:
     """None where no cost, from none at all up, turns the result from profit to loss."""
-    from scipy.optimize import brentq
-
     pnl, fees, slippage, volume = (baseline.metrics[name] or 0 for name in ("net_pnl", "fees", "slippage", "volume"))
     if not volume:
         return None
@@ -71,6 +69,8 @@ def find_break_even(baseline: Trial, pnl_with_extra_fee: Callable[[float], float
         far = min(4 * far, _MAX_EXTRA_FEE)
     if pnl * pnl_with_extra_fee(far) > 0:
         return None
+    from scipy.optimize import brentq
+
     extra = brentq(lambda fee: pnl_with_extra_fee(fee) if fee else pnl, 0, far, xtol=_FEE_PRECISION)
     return BreakEven(_BASIS_POINTS * present, _BASIS_POINTS * extra)
 

@@ -28,6 +28,10 @@ def looks_only_back(chain: Node, params: Mapping[str, Any]) -> bool:
     return all(_looks_back(window, params) for window in nodes(chain, "WINDOW"))
 
 
+def keeps_symbols_apart(chain: Node) -> bool:
+    return all("symbol" in map(column_name, window["partitions"]) for window in nodes(chain, "WINDOW"))
+
+
 def drop_sorting(query: Node) -> None:
     """For rows that come in order of time already. DuckDB would spend most of a `lag` on sorting them."""
     for window in nodes(query, "WINDOW"):

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import duckdb
 
 from tapehouse.backtest.sql.catalog import Catalog, Reading
-from tapehouse.backtest.sql.chain import drop_sorting, is_chain, looks_only_back
+from tapehouse.backtest.sql.chain import drop_sorting, is_chain, keeps_symbols_apart, looks_only_back
 from tapehouse.backtest.sql.check import LookAheadCheck
 from tapehouse.backtest.sql.header import Value, parse_header
 from tapehouse.backtest.sql.reuse import BARS_WITH_WINDOWS, take_windows, window_columns
@@ -78,10 +78,9 @@ class SqlStrategy:
         check: bool = True,
     ) -> list[Signals]:
         """One table for each history. With `check`, look-ahead is refused."""
-        if len(histories) == 1 or not self._mentions.words.isdisjoint({"symbol", "weight"}):
+        if len(histories) == 1 or not self._runs_on_each_alone(histories):
             return self._signals(params, histories, timeframe_ms, warehouse, check)
 
-        # It is written for one instrument, so each gets a `bars` of its own.
         def run(history: History) -> Signals:
             is_checked = check and (history is histories[0] or not self._cannot_look_ahead(params))
             [signals] = self._signals(params, [history], timeframe_ms, warehouse, is_checked)
@@ -154,6 +153,13 @@ class SqlStrategy:
                 sandbox.add(with_columns(bars, BARS_WITH_WINDOWS, columns))
                 return self._sharing.query
         return self._unsorted
+
+    def _runs_on_each_alone(self, histories: Sequence[History]) -> bool:
+        """Where it is written for one instrument, or would give the same on all at once."""
+        if "symbol" not in self._mentions.words:
+            return "weight" not in self._mentions.words
+        are_distinct = len({history.instrument.symbol for history in histories}) == len(histories)
+        return are_distinct and self._chain is not None and keeps_symbols_apart(self._chain)
 
     def _cannot_look_ahead(self, params: Mapping[str, Any]) -> bool:
         return self._chain is not None and looks_only_back(self._chain, params)

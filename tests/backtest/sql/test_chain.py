@@ -88,3 +88,12 @@ def test_an_error_shows_the_query_as_it_was_written(signals):
     query = f"SELECT time, 'long' AS side,\nlag(('x' || close)::INT) OVER w AS quantity FROM bars {BY_TIME}"
     with pytest.raises(StrategyError, match=r"LINE 2: lag\(\('x' \|\| close\)::INT"):
         signals(query)
+
+
+@pytest.mark.parametrize(
+    ("partition", "expected"), [("PARTITION BY symbol", [[1, 3], [10, 30]]), ("", [[11, 33], [11, 33]])]
+)
+def test_a_window_sees_other_symbols_unless_it_is_partitioned(signals, history, partition, expected):
+    query = f"SELECT symbol, time, 'long' AS side, sum(close) OVER ({partition} ORDER BY time) AS quantity FROM bars"
+    tables = signals(query, history([1, 2], "A"), history([10, 20], "B"))
+    assert [table.columns["quantity"].tolist() for table in tables] == expected

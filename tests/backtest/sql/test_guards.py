@@ -190,6 +190,7 @@ def test_float_noise_on_a_flat_market_is_no_look_ahead(signals, history, walk, m
             SELECT symbol, time, avg(close) OVER (w ROWS 32 PRECEDING) > avg(close) OVER (w ROWS 76 PRECEDING) AS is_up
             FROM bars WINDOW w AS (PARTITION BY symbol ORDER BY time)
         ) QUALIFY is_up <> lag(is_up) OVER (PARTITION BY symbol ORDER BY time)
+        OFFSET 0  -- so that it is no chain, and runs on all the symbols at once
     """
     histories = [history(np.repeat(walk(5, seed), 200), f"S{seed}") for seed in range(6)]
     assert all(signals(query, *histories))
