@@ -22,7 +22,7 @@ from tapehouse.warehouse.datasets import DATASETS, Parcel
 
 _Result = TypeVar("_Result")
 
-_BATCHES_AHEAD = 12
+_BATCHES_AHEAD = 8  # as many as are read while a new warehouse is being made
 _SORT_MEMORY = "600MB"
 _SORTED_BATCH_ROWS = 245_760
 _LATEST_MS = 7_258_118_400_000  # 2200-01-01

@@ -44,7 +44,7 @@ def import_files(db: Path, /, paths: tuple[Path, ...], as_json: bool, **hints: A
 
     with progress_bar("import") as progress:
         report = land_files(Warehouse(db), paths, Hints(**hints), progress)
-    totals = summarise(report.landed)
+    totals = _summarise(report.landed)
     if as_json:
         print_json({"landed": totals, "failed": [refused._asdict() for refused in report.refused]})
     elif totals:
@@ -52,7 +52,7 @@ def import_files(db: Path, /, paths: tuple[Path, ...], as_json: bool, **hints: A
     report.raise_for_failures()
 
 
-def summarise(landed: list[Landed]) -> list[dict[str, object]]:
+def _summarise(landed: list[Landed]) -> list[dict[str, object]]:
     """One row per instrument and dataset."""
     series = attrgetter("exchange", "symbol", "dataset")
     totals: list[dict[str, object]] = []
