@@ -1,5 +1,7 @@
 """Needs a recorded order book, or a script."""
 
+import math
+
 from tapehouse.trading.book_view import Book
 from tapehouse.trading.strategy import Strategy
 
@@ -10,10 +12,10 @@ class JoinBid(Strategy):
     quantity: float = 2.0
 
     def on_book(self, book: Book) -> None:
-        resting = self.orders.open_orders
-        if not book.bids(1):
+        resting, price = self.orders.open_orders, book.best_bid
+        if math.isnan(price):
             self.orders.cancel_all()
         elif not resting:
-            self.buy(self.quantity, limit_price=book.best_bid)
-        elif resting[0].limit_price != book.best_bid:
-            self.orders.modify(resting[0], limit_price=book.best_bid)
+            self.buy(self.quantity, limit_price=price)
+        elif resting[0].limit_price != price:
+            self.orders.modify(resting[0], limit_price=price)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from itertools import islice
 from typing import NamedTuple
 
 from tapehouse.core.ledger import Record
@@ -14,15 +13,33 @@ class Level(NamedTuple):
     quantity: float
 
 
+class _Side:
+    """Memoryviews give an item in half the time that ctypes takes."""
+
+    __slots__ = ("quantities", "ranks", "record")
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.ranks, self.quantities = (memoryview(one).cast("B").cast("d") for one in (record.rank, record.quantity))
+
+    def best_levels(self, depth: int) -> list[Level]:
+        levels: list[Level] = []
+        at = self.record.count
+        while at and len(levels) < depth:
+            at -= 1
+            if (quantity := self.quantities[at]) > 0:
+                levels.append(Level(abs(self.ranks[at]), quantity))
+        return levels
+
+
 class Book:
     """Always as last heard. It leaves out the strategy's own orders. An empty side's price is NaN."""
 
-    __slots__ = ("_ask_ranks", "_asks", "_bid_ranks", "_bids", "_record", "symbol")
+    __slots__ = ("_asks", "_bids", "_record", "symbol")
 
     def __init__(self, symbol: str, record: Record) -> None:
         self.symbol, self._record = symbol, record
-        self._bids, self._asks = record.sides
-        self._bid_ranks, self._ask_ranks = _floats(self._bids.rank), _floats(self._asks.rank)
+        self._bids, self._asks = map(_Side, record.sides)
 
     @property
     def is_known(self) -> bool:
@@ -31,13 +48,13 @@ class Book:
 
     @property
     def best_bid(self) -> float:
-        count = self._bids.count
-        return self._bid_ranks[count - 1] if count else math.nan
+        count = self._bids.record.count
+        return self._bids.ranks[count - 1] if count else math.nan
 
     @property
     def best_ask(self) -> float:
-        count = self._asks.count
-        return -self._ask_ranks[count - 1] if count else math.nan
+        count = self._asks.record.count
+        return -self._asks.ranks[count - 1] if count else math.nan
 
     @property
     def mid(self) -> float:
@@ -49,21 +66,10 @@ class Book:
 
     def bids(self, depth: int = 10) -> list[Level]:
         """Best first."""
-        return _best_levels(self._bids, depth)
+        return self._bids.best_levels(depth)
 
     def asks(self, depth: int = 10) -> list[Level]:
-        return _best_levels(self._asks, depth)
+        return self._asks.best_levels(depth)
 
     def __repr__(self) -> str:
         return f"<Book {self.symbol} {self.best_bid} / {self.best_ask}>"
-
-
-def _floats(array: Record) -> memoryview[float]:
-    """A memoryview gives an item in half the time that ctypes takes."""
-    return memoryview(array).cast("B").cast("d")
-
-
-def _best_levels(side: Record, depth: int) -> list[Level]:
-    ranks, quantities = side.rank, side.quantity
-    levels = (Level(abs(ranks[at]), quantities[at]) for at in reversed(range(side.count)) if quantities[at] > 0)
-    return list(islice(levels, depth))

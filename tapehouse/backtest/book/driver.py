@@ -119,8 +119,12 @@ class DelayedLink(Link):
         self.read_news()
 
     def open_ids(self, market: int) -> Iterator[int]:
-        post(self.exchange.replay_address)
+        """Those on their way to the exchange come last."""
+        if self.state.queued:
+            post(self.exchange.replay_address)
+        yield from super().open_ids(market)
         venue = self.exchange.venues[market]
-        requests = (venue.in_flight[at % MAX_IN_FLIGHT].request for at in range(venue.arrived_count, venue.sent_count))
-        placing = (request.order_id for request in requests if request.action <= Action.SIGNAL and request.order_id)
-        return chain(super().open_ids(market), placing)
+        for at in range(venue.arrived_count, venue.sent_count):
+            request = venue.in_flight[at % MAX_IN_FLIGHT].request
+            if request.action <= Action.SIGNAL and request.order_id:
+                yield request.order_id

@@ -161,7 +161,7 @@ class BookSimulation(Simulation):
         """False once the run has ended. A quoting strategy goes round this loop millions of times."""
         exchange, clock, due, news = self.exchange, self.clock, self._agenda.due, self.link.news
         replay, address, lag_ns = exchange.replay, exchange.replay_address, exchange.replay.lag_ns
-        wants_news = exchange.state.rules.reports_news
+        x, wants_news, fills_read = exchange.state, exchange.state.rules.reports_news, 0
         while True:
             due_ns, _, _ = due[0]
             pause = play(address, due_ns if due_ns < until_ns else until_ns)
@@ -177,8 +177,10 @@ class BookSimulation(Simulation):
                 self._follow_clock()
             if pause == _ACCEPTED:
                 self._tell_acceptance(replay.subject)
-            if wants_news:
+            if wants_news and (x.ending_count or x.fill_count > fills_read):
+                fills_read = x.fill_count
                 self.link.read_news()
+            if news:
                 self._tell_news()
             if pause == _REACHED:
                 if due_ns > until_ns:
