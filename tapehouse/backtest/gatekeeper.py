@@ -54,7 +54,7 @@ class Gatekeeper:
         link = self._link
         link.sync()
         held = self._held(manager, side)
-        if not side or (is_signal and held > 0) or self._only_reduces(manager, side, terms, is_signal, held):
+        if (is_signal and held > 0) or self._only_reduces(manager, side, terms, is_signal):
             return None
         if not manager.market.price:
             return self._refuse(manager, _RefusedOrder(side, terms, is_signal, "outside_window"))
@@ -80,25 +80,22 @@ class Gatekeeper:
         manager, side, quantity = order.manager, order.side, order.quantity
         if not (self._gate.sizes_entries and quantity and (distance := _stop_distance(manager, side, order.terms))):
             return
-        held = self._held(manager, side)
-        if self._only_reduces(manager, side, order.terms, order.is_signal, held):
+        if self._only_reduces(manager, side, order.terms, order.is_signal):
             return
         sized, sized_at = self._as_sized.setdefault(order.id, (quantity, distance))
         share = sized_at / max(sized_at, _stop_distance(manager, side, order.terms | changes))
-        settled = max(order.filled_quantity, _closed_first(held, order.is_signal))
+        settled = max(order.filled_quantity, _closed_first(self._held(manager, side), order.is_signal))
         changes["quantity"] = settled + (sized - settled) * share
 
     def _held(self, manager: MockOrderManager, side: int) -> float:
         """Base coin on `side`, and negative against it."""
         return 0.0 if self._overlaps else side * manager.position.quantity
 
-    def _only_reduces(
-        self, manager: MockOrderManager, side: int, terms: Mapping[str, Any], is_signal: bool, held: float
-    ) -> bool:
+    def _only_reduces(self, manager: MockOrderManager, side: int, terms: Mapping[str, Any], is_signal: bool) -> bool:
         leg = self._legs[manager.leg]
-        if "reduce_only" in terms or not (leg.may_buy if side > 0 else leg.may_sell):
+        if not side or "reduce_only" in terms or not (leg.may_buy if side > 0 else leg.may_sell):
             return True
-        return not is_signal and held < 0 and (_quantity(manager, terms) or math.inf) <= -held
+        return not is_signal and (_quantity(manager, terms) or math.inf) <= -self._held(manager, side)
 
     def _refuse(self, manager: MockOrderManager, order: _RefusedOrder) -> Order:
         self.refusals[order.reason] += 1
@@ -121,7 +118,7 @@ class Gatekeeper:
                 waiting = link.placed[order_id]
                 manager = waiting.manager
                 is_replaced = manager is asking and is_signal and not self._overlaps
-                if is_replaced or not waiting.side or "reduce_only" in waiting.terms:
+                if is_replaced or self._only_reduces(manager, waiting.side, waiting.terms, waiting.is_signal):
                     continue
                 self.open_notional += self._unfilled_notional(waiting)
                 if self._overlaps or (manager.position.is_flat and manager.owner != asking.owner):
@@ -145,7 +142,7 @@ def _quantity(manager: MockOrderManager, terms: Mapping[str, Any]) -> float | No
     if "contracts" not in terms:
         return terms.get("quantity")
     size: float = terms["contracts"] * manager.instrument.contract_size
-    return size / _entry_price(manager, terms) if manager.market.is_inverse else size
+    return size / (_entry_price(manager, terms) or math.nan) if manager.market.is_inverse else size
 
 
 def _closed_first(held: float, is_signal: bool) -> float:

@@ -158,7 +158,7 @@ FIRST_STAKE = 7
 
 
 def orders_of(act, **settings):
-    """What `act` returns on the first bar of a flat market."""
+    """Calls `act` on each bar of a flat market, until it returns some."""
     orders = []
 
     class Once(Strategy):
@@ -185,6 +185,18 @@ def test_a_change_to_an_entry_cannot_raise_its_stake(prices, distance):
 def test_a_zone_is_sized_from_its_near_edge():
     [order] = orders_of(lambda strategy: [strategy.buy(zone_low=91, zone_high=92, stop_loss=90)])
     assert order.quantity == pytest.approx(FIRST_STAKE / 2)
+
+
+def test_a_resting_exit_takes_no_room_from_the_gross_limit():
+    def act(strategy):
+        if strategy.position.is_flat:
+            strategy.buy(stop_loss=99.9)
+            return []
+        strategy.sell(60, limit_price=110)
+        return [strategy.buy(stop_loss=99.99)]
+
+    [order] = orders_of(act)
+    assert order.quantity == pytest.approx(150 - FIRST_STAKE / 0.1)
 
 
 def test_an_entry_before_the_first_price_is_rejected():
