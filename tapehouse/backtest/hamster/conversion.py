@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import tomli_w
 
@@ -22,6 +22,9 @@ from tapehouse.core.errors import InputError
 from tapehouse.core.market import Bars
 from tapehouse.strategies.mrs2 import PLAIN_LEVEL
 from tapehouse.trading.indicators import moving_average
+
+_Entries: TypeAlias = list[dict[str, Any] | None]
+"""One for each strategy file, which `settings[N]` counts by. None where it was skipped."""
 
 _SIDES = ("long", "short")
 _MINED_PATH = re.compile(r"(?P<root>settings|accounts?)\[(?P<which>[^\]]+)\]\.(?P<rest>.+)")
@@ -56,7 +59,7 @@ def convert_files(*paths: str | os.PathLike[str]) -> Conversion:
     """`paths` are a tester config, strategy files, a run's snapshot, or folders of them."""
     files = read_files(map(Path, paths))
     conversion = Conversion(skipped=files.skipped)
-    entries: list[dict[str, Any] | None] = []
+    entries: _Entries = []
     for document in files.strategies:
         try:
             entries.append(_strategy(document))
@@ -137,6 +140,14 @@ def _strategy(document: Document) -> dict[str, Any]:
     uses_equity = _take(document, "exchange.use_upnl", names.as_flag)
     is_fixed = _take(document, "basic.use_fix", names.as_flag)
     params["size_from"] = "fixed" if is_fixed else "equity" if uses_equity else "wallet"
+    _gather_levels(params, sides, kind)
+    entry["params"] = params
+    _check_strategy(entry)
+    return entry
+
+
+def _gather_levels(params: dict[str, Any], sides: list[str], kind: str) -> None:
+    """Into one list for each side, which is empty where the side is off."""
     for side in _SIDES:
         levels = [params.pop(name) for name in list(params) if name.startswith(f"{side}_entries")]
         params[f"{side}_entries"] = levels if side in sides else []
@@ -145,8 +156,6 @@ def _strategy(document: Document) -> dict[str, Any]:
             raise InputError(f"It has no {kind}.ma_close_{side}.")
     if not params["long_entries"] + params["short_entries"]:
         raise InputError(f"It has no entry level under {kind}.")
-    _check_strategy(entry := entry | {"params": params})
-    return entry
 
 
 def _check_strategy(entry: dict[str, Any]) -> None:
@@ -158,7 +167,7 @@ def _check_strategy(entry: dict[str, Any]) -> None:
         moving_average(one_bar, level["average"], level["length"], level["source"])
 
 
-def _run(tester: Document, entries: list[dict[str, Any] | None], conversion: Conversion) -> dict[str, Any]:
+def _run(tester: Document, entries: _Entries, conversion: Conversion) -> dict[str, Any]:
     if flattering := [name for name in names.FLATTERING if tester.values.get(name) is False]:
         conversion.notes.append(f"These are off, which flatters results, and they stay off: {', '.join(flattering)}.")
     if tester.values.get("UpdateData") is False:
@@ -170,26 +179,33 @@ def _run(tester: Document, entries: list[dict[str, Any] | None], conversion: Con
     config["settings"] = {"netting": "account"} | config.get("settings", {})
     validated(Window, {name: config.get(name) for name in Window.model_fields})
     validated(Settings, config["settings"])
-
-    for path in tester.values.keys() & {"report_optimizer.z_parameters", "walk_forward.metric"}:
-        try:
-            _converted(path, tester.values[path], names.SWEEP[path].convert)
-        except InputError:
-            conversion.leave_out(tester.source, [f"{path} {tester.values.pop(path)}"])
-    sweep = _carry(tester, names.SWEEP.get)
-    vary = dict(_mined(tester, entries, conversion))
-    if vary or sweep.get("each_strategy") or "held_out_pct" in sweep.get("walk_forward", ()):
-        config["sweep"] = sweep | ({"vary": vary} if vary else {})
-        validated(SweepSettings, config["sweep"])
-    if sweep.get("each_strategy") and sum(map(bool, entries)) > 1:
-        conversion.notes.append(
-            "single_mode is on: `sweep` runs each strategy alone, and `backtest` all on one wallet."
-        )
+    if sweep := _sweep(tester, entries, conversion):
+        config["sweep"] = sweep
     conversion.leave_out(tester.source, _switched_on(tester))
     return config
 
 
-def _mined(tester: Document, entries: list[dict[str, Any] | None], conversion: Conversion) -> Iterator[tuple[str, Any]]:
+def _sweep(tester: Document, entries: _Entries, conversion: Conversion) -> dict[str, Any] | None:
+    """None where the optimizer has nothing to do."""
+    for path in sorted(tester.values.keys() & {"report_optimizer.z_parameters", "walk_forward.metric"}):
+        try:
+            _converted(path, tester.values[path], names.SWEEP[path].convert)
+        except InputError:  # a metric that we lack is no reason to refuse the file
+            conversion.leave_out(tester.source, [f"{path} {tester.values.pop(path)}"])
+    sweep = _carry(tester, names.SWEEP.get)
+    if vary := dict(_mined(tester, entries, conversion)):
+        sweep["vary"] = vary
+    if not (vary or sweep.get("each_strategy") or "held_out_pct" in sweep.get("walk_forward", ())):
+        return None
+    validated(SweepSettings, sweep)
+    if sweep.get("each_strategy") and sum(map(bool, entries)) > 1:
+        conversion.notes.append(
+            "single_mode is on: `sweep` runs each strategy alone, and `backtest` all on one wallet."
+        )
+    return sweep
+
+
+def _mined(tester: Document, entries: _Entries, conversion: Conversion) -> Iterator[tuple[str, Any]]:
     """The `[sweep.vary]` table."""
     for axis in _take(tester, "parameter_mining", lambda axes: list(map(dict, axes)), []):
         name = str(axis.get("name")).strip()
@@ -206,12 +222,13 @@ def _mined(tester: Document, entries: list[dict[str, Any] | None], conversion: C
             yield target.path, ":".join(f"{bound:.15g}" for bound in bounds)
 
 
-def _mined_target(name: str, entries: list[dict[str, Any] | None]) -> Target | None:
+def _mined_target(name: str, entries: _Entries) -> Target | None:
     match = _MINED_PATH.fullmatch(name)
     if not match or match["root"] != "settings":
         target = names.RUN.get(f"accounts[0].{match['rest']}" if match else name.removeprefix("config_tester."))
-        is_setting = target and target.path.startswith("settings.")
-        return target._replace(path=target.path.removeprefix("settings.")) if target and is_setting else None
+        if target is None or not target.path.startswith("settings."):
+            return None
+        return target._replace(path=target.path.removeprefix("settings."))
 
     which, target = match["which"], names.strategy_target(match["rest"])
     chosen = [entry for at, entry in enumerate(entries) if entry and which in ("*", str(at), entry.get("name"))]

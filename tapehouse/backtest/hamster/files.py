@@ -63,7 +63,7 @@ def _load(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
         if isinstance(content, dict):
-            _flatten(content)
+            _flatten(content)  # too deep a nesting is to fail here
             return content
     except (ValueError, RecursionError) as error:
         raise InputError(f"It is not valid JSON: {error}.") from None
