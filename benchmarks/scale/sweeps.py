@@ -3,11 +3,10 @@
 import tempfile
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 from figures import Usage, report, run_tapehouse
+from markets import land_minutes, symbol_of
 
-YEAR, MONTH = 525_600, 43_200
+YEAR_MINUTES = 525_600
 GRID, GRID_RUNS = ("--vary", "fast=10:200:10", "--vary", "slow=240:1320:120"), 200
 VECTORISED = """
 from tapehouse import Signals, Strategy
@@ -24,27 +23,20 @@ class Cross(Strategy):
 """
 
 
-def make_warehouse(folder: Path, count: int) -> Path:
-    close = np.round(60_000 * np.exp(np.cumsum(np.random.default_rng(7).normal(0, 0.0006, count))), 1)
-    opening = np.r_[close[0], close[:-1]]
-    prices = {"open": opening, "high": np.maximum(opening, close), "low": np.minimum(opening, close), "close": close}
-    file, db = folder / f"{count}.parquet", folder / f"{count}.duckdb"
-    pd.DataFrame({"timestamp": 1_672_531_200_000 + 60_000 * np.arange(count), **prices, "volume": 1e6}).to_parquet(file)
-    run_tapehouse("--db", db, "import", file, "--symbol", "WALK")
-    return db
-
-
 def sweep(db: Path, strategy: object, *options: object) -> Usage:
-    return run_tapehouse("--db", db, "sweep", strategy, "--symbol", "WALK", "--set", "size_pct=1", "--json", *options)
+    run = ("--symbol", symbol_of(0), "--set", "size_pct=1")
+    return run_tapehouse("--db", db, "sweep", strategy, *run, "--json", *options)
 
 
 def main(folder: Path) -> None:
-    year, month, vectorised = make_warehouse(folder, YEAR), make_warehouse(folder, MONTH), folder / "cross.py"
+    year, month, vectorised = folder / "year.duckdb", folder / "month.duckdb", folder / "cross.py"
+    land_minutes(year, 1, 365)
+    land_minutes(month, 1, 30)
     vectorised.write_text(VECTORISED, encoding="utf-8")
     sweep(month, vectorised, "--vary", "fast=10,20")  # compiles
     for kind, strategy in {"vectorised": vectorised, "sql": "sma_cross.sql", "on_bar": "sma_cross"}.items():
         seconds = sweep(year, strategy, *GRID).seconds
-        report(f"sweep command, {kind}, 200 runs of a year", GRID_RUNS * YEAR / seconds / 1e6, "M bar-runs/s")
+        report(f"sweep command, {kind}, 200 runs of a year", GRID_RUNS * YEAR_MINUTES / seconds / 1e6, "M bar-runs/s")
 
     tenth = ("--vary", "fast=2:101:1", "--vary", "slow=110:1100:10")
     one, two = (sweep(month, vectorised, *tenth, "--workers", workers) for workers in (1, 2))

@@ -327,3 +327,9 @@ def test_no_output_replaces_a_file_that_the_sweep_reads(cli, warehouse, tmp_path
     cli("sweep", *options)
     assert "is one of the inputs" in cli("sweep", "--stored", "last", "--csv", scores, status=2).stderr
     assert scores.read_text("utf-8") == text and "[[strategies]]" in config.read_text("utf-8")
+
+
+def test_a_sql_portfolio_is_swept_as_it_is_backtested(make_bars):
+    engine = BacktestEngine(bars={symbol: make_bars(1, seed) for seed, symbol in enumerate("ABCD")})
+    for trial in sweep(engine, "sma_cross.sql", vary={"fast": "10,20", "slow": "40,80"}):
+        assert trial.metrics == engine.run("sma_cross.sql", params=trial.params).metrics

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 import os
+import random
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -87,7 +88,11 @@ class SqlStrategy:
             return signals
 
         if shared_cache():  # a sweep, which deals out the cores itself
-            return list(map(run, histories))
+            # In an order of each run's own, or runs that start together would each compute the windows that they share.
+            tables = {
+                history: run(history) for history in random.Random(repr(params)).sample(histories, len(histories))
+            }
+            return [tables[history] for history in histories]
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
             return list(pool.map(run, histories))
 
