@@ -1,13 +1,13 @@
-"""Fits each kind of classifier, and keeps only its numbers. Trees are grown by scikit-learn or LightGBM."""
+"""Fits each kind of classifier with scikit-learn or LightGBM, and keeps only its numbers."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from tapehouse.analytics.learning.logistic import fit_logistic
 from tapehouse.analytics.learning.model import NODE, SCALE, Calibration, Scorer, scale
 from tapehouse.core.errors import import_extra
 from tapehouse.core.ledger import Records
@@ -21,8 +21,8 @@ _MIN_LEAF_TRADES = 10
 _MIN_LEAF_SHARE = 0.02
 _MAX_TREE_TRADES = 5000
 _OUTLIER_SHARE = 0.01
-_INPUT_PENALTY, _SCORE_PENALTY = 10.0, 2.0
 _LEAF = -1
+_SOLVER = "newton-cholesky"  # the fastest, with many more trades than features
 
 
 def fit_scorer(kind: ModelKind, values: Floats, wins: Bools) -> Scorer:
@@ -30,10 +30,11 @@ def fit_scorer(kind: ModelKind, values: Floats, wins: Bools) -> Scorer:
     weights, trees = np.zeros(len(scales)), []
     if len(scales) and wins.any() and not wins.all():
         scaled = scale(values, scales)
+        estimator = _fit(new_estimator(kind, len(wins)), scaled.astype(float), wins)
         if kind == "logistic":
-            weights, _ = fit_logistic(scaled, wins, _INPUT_PENALTY)
+            weights = estimator.coef_[0]
         else:
-            trees = _TREES_OF[kind](new_estimator(kind, len(wins)).fit(scaled, wins))
+            trees = _TREES_OF[kind](estimator)
     roots = np.cumsum([0, *map(len, trees)])[:-1]
     for tree, root in zip(trees, roots, strict=True):
         tree["left"] += root
@@ -42,8 +43,10 @@ def fit_scorer(kind: ModelKind, values: Floats, wins: Bools) -> Scorer:
 
 
 def new_estimator(kind: ModelKind, trades: int) -> Any:
-    """A forest or boosted trees. Seeded and on one thread, so that the same trades give the same model."""
+    """Seeded, so that the same trades give the same model."""
     leaf_trades = max(_MIN_LEAF_TRADES, int(_MIN_LEAF_SHARE * min(trades, _MAX_TREE_TRADES)))
+    if kind == "logistic":
+        return import_extra("sklearn.linear_model", "ml").LogisticRegression(C=0.1, solver=_SOLVER)
     if kind == "forest":
         return import_extra("sklearn.ensemble", "ml").RandomForestClassifier(
             _FOREST_TREES,
@@ -68,10 +71,23 @@ def new_estimator(kind: ModelKind, trades: int) -> Any:
 def fit_calibration(scores: Floats, wins: Bools, base_rate: float) -> Calibration:
     """Platt's sigmoid, for scores of unseen trades. Scores that rank no better than chance get the base rate."""
     if wins.any() and not wins.all() and (spread := float(scores.std())):
-        [slope], intercept = fit_logistic(scores[:, np.newaxis] / spread, wins, _SCORE_PENALTY)
-        if slope > 0:
-            return Calibration(float(slope) / spread, intercept)
+        estimator = import_extra("sklearn.linear_model", "ml").LogisticRegression(C=0.5, solver=_SOLVER)
+        _fit(estimator, scores[:, np.newaxis] / spread, wins)
+        if (slope := float(estimator.coef_[0, 0])) > 0:
+            return Calibration(slope / spread, float(estimator.intercept_[0]))
     return Calibration(0.0, float(np.log(base_rate / (1 - base_rate))))
+
+
+def _fit(estimator: Any, values: Floats, wins: Bools) -> Any:
+    """On one thread: the last digits of a threaded sum depend on the number of cores."""
+    with _thread_pools().limit(limits=1):
+        return estimator.fit(values, wins)
+
+
+@cache
+def _thread_pools() -> Any:
+    import_extra("sklearn.linear_model", "ml")  # only the pools of libraries that are loaded are found
+    return import_extra("threadpoolctl", "ml").ThreadpoolController()
 
 
 def _fit_scale(values: Floats) -> tuple[float, float, float, float]:

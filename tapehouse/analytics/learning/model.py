@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tapehouse.analytics.learning.inputs import Input
-from tapehouse.analytics.learning.logistic import sigmoid
 from tapehouse.core.jit import kernel, subroutine
 from tapehouse.core.ledger import Record, Records, record_dtype
 from tapehouse.core.market import Floats, Ints
@@ -45,7 +44,7 @@ class Calibration(NamedTuple):
     intercept: float
 
     def __call__(self, scores: Any) -> Any:
-        return sigmoid(self.slope * scores + self.intercept)
+        return 0.5 + 0.5 * np.tanh((self.slope * scores + self.intercept) / 2)
 
 
 @dataclass(frozen=True)

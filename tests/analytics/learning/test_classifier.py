@@ -5,13 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from tapehouse.analytics.learning.evaluation import measure_skill, permutation_importance, predicted_win_rates
 from tapehouse.analytics.learning.fitting import fit_scorer, new_estimator
 from tapehouse.analytics.learning.inputs import Input, as_columns, choose_inputs, join_columns, read_inputs
-from tapehouse.analytics.learning.logistic import fit_logistic
 from tapehouse.analytics.learning.model import Calibration, Model, scale
 from tapehouse.analytics.learning.overlap import half_width
 from tapehouse.analytics.learning.validation import Fold, Sample, calibrated_folds, forward_splits, score_forward
@@ -42,24 +40,10 @@ def test_a_stored_model_scores_as_scikit_learn_or_lightgbm_does(kind):
     (train, _), (test, _) = sample(600), sample(300, seed=1)
     model = Model.from_json(Model(INPUTS, fit_scorer(kind, train.values, train.wins), Calibration(1, 0)).to_json())
     seen, unseen = (scale(one.values, model.scorer.scales) for one in (train, test))
-    estimator = LogisticRegression(C=0.1, solver="newton-cholesky", tol=1e-12)
-    estimator = estimator if kind == "logistic" else new_estimator(kind, 600)
-    chance = estimator.fit(seen, train.wins).predict_proba(unseen)[:, 1]
+    chance = new_estimator(kind, 600).fit(seen, train.wins).predict_proba(unseen)[:, 1]
     expected = chance if kind == "forest" else np.log(chance / (1 - chance))
     scores = model.scorer(test.values)
     assert_allclose(scores - scores.mean(), expected - expected.mean(), atol=1e-9)
-
-
-@given(st.integers(0, 999), st.sampled_from([5, 200, 3000]), st.sampled_from([0, 1, 1000]), st.floats(-4, 4))
-def test_logistic_weights_are_scikit_learns_even_for_rare_or_separable_wins(seed, count, strength, offset):
-    random = np.random.default_rng(seed)
-    values = random.standard_t(3, (count, 3))
-    values[:, 2] = values[:, 1]
-    wins = strength * values[:, 0] + offset * max(strength, 1) + random.logistic(size=count) > 0
-    wins[values[:, 0].argmax()], wins[values[:, 0].argmin()] = True, False
-    expected = LogisticRegression(C=0.5, solver="newton-cg", tol=1e-10).fit(values, wins)
-    weights, intercept = fit_logistic(values, wins, 2.0)
-    assert_allclose([*weights, intercept], [*expected.coef_[0], *expected.intercept_], atol=1e-4)
 
 
 def test_a_model_whose_tree_never_ends_is_refused():
