@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,13 +12,20 @@ from tapehouse.backtest.legs import RunLeg
 from tapehouse.backtest.lookahead import check_signals
 from tapehouse.backtest.plan import Plan
 from tapehouse.core.errors import StrategyError
-from tapehouse.core.market import Bars
+from tapehouse.core.market import Bars, Ints
 from tapehouse.trading.signals import Signals
 from tapehouse.trading.strategy import Strategy
 
 
-def decide_ahead(plan: Plan, legs: Sequence[RunLeg], *, check: bool) -> Iterator[tuple[int, Signals]]:
-    """The index of each leg that has a signal table, with the rows at which it may decide."""
+class Decided(NamedTuple):
+    """A leg's signals on the bars at which it may decide, and the time of each."""
+
+    leg: int
+    signals: Signals
+    times_ms: Ints
+
+
+def decide_ahead(plan: Plan, legs: Sequence[RunLeg], *, check: bool) -> Iterator[Decided]:
     for entry in plan.entries:
         own = {index: leg for index, leg in enumerate(legs) if leg.entry is entry and leg.is_own}
         tables: Sequence[Signals | None]
@@ -28,7 +36,8 @@ def decide_ahead(plan: Plan, legs: Sequence[RunLeg], *, check: bool) -> Iterator
             tables = [_vectorised(leg, check) for leg in own.values()]
         for (index, leg), signals in zip(own.items(), tables, strict=True):
             if signals is not None:
-                yield index, signals[slice(*signals.bar.searchsorted([leg.rows.start, leg.rows.stop]))]
+                allowed = signals[slice(*signals.bar.searchsorted([leg.rows.start, leg.rows.stop]))]
+                yield Decided(index, allowed, leg.bars.time_ms[allowed.bar] + entry.timeframe_ms)
 
 
 def _vectorised(leg: RunLeg, check: bool) -> Signals | None:

@@ -56,14 +56,14 @@ class EventLog:
             self._simulation.exchange.state.rules.reports_news = True
         return self._watched[manager.leg]
 
-    def note_signals(self, tables: Sequence[tuple[int, Records]]) -> None:
-        for leg, requests in tables:
-            manager = self._simulation.link.managers[leg]
-            self.watch(manager)
-            delays = self._simulation.delays_ns(manager)
-            for time_ms, side, price, quantity in requests[["time_ms", "side", "limit_price", "quantity"]].tolist():
-                time_ns = time_ms * NS_PER_MS + delays.bars + delays.request
-                self.add(manager, time_ns, None, "signal", _SIDES[side], price or None, quantity or None)
+    def note_signals(self, requests: Records) -> None:
+        managers, fields = self._simulation.link.managers, ["leg", "time_ms", "side", "limit_price", "quantity"]
+        for leg in set(requests["leg"].tolist()):
+            self.watch(managers[leg])
+        for leg, time_ms, side, price, quantity in requests[fields].tolist():
+            delays = self._simulation.delays_ns(managers[leg])
+            time_ns = time_ms * NS_PER_MS + delays.bars + delays.request
+            self.add(managers[leg], time_ns, None, "signal", _SIDES[side], price or None, quantity or None)
 
     def add(self, manager: MockOrderManager, time_ns: int, *fields: Any, **more: Any) -> None:
         account = self._simulation.legs[manager.leg].entry.name

@@ -132,9 +132,9 @@ class Link:
         if not x.rules.reports_news:
             return
         for row in self.exchange.fills[self._fills_read :] if x.fill_count > self._fills_read else ():
-            fill = dict(zip(FILL.names or (), row.item(), strict=True))
-            manager = self.managers[fill["leg"]]
+            manager = self.managers[row["leg"]]
             if manager.on_fill:
+                fill = dict(zip(FILL.names or (), row.item(), strict=True))
                 fill["symbol"] = manager.instrument.symbol
                 fill["exit_reason"] = ExitReason(fill["reason"]).name.lower() if fill["reason"] >= 0 else None
                 self.news.append((manager.on_fill, Fill(*(fill[name] for name in Fill._fields))))
@@ -235,9 +235,13 @@ class MockOrderManager:
         limit_price: float | None = None,
         stop_price: float | None = None,
     ) -> None:
-        terms = checked_terms(quantity, {"limit_price": limit_price, "stop_price": stop_price})
-        for name in terms.keys() - order.terms.keys() - {"quantity"}:
-            raise InputError(f"The order has no {name} to modify. Cancel it and place another.")
+        prices = {}
+        for name, price in (("limit_price", limit_price), ("stop_price", stop_price)):
+            if price is not None:
+                if name not in order.terms:
+                    raise InputError(f"The order has no {name} to modify. Cancel it and place another.")
+                prices[name] = price
+        terms = checked_terms(quantity, prices)
         if order.is_open:
             if self.link.review_change:
                 self.link.review_change(self.link.placed[order.id], terms)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tapehouse.trading.orders import EXIT_NAMES
 from tapehouse.trading.signals import FEATURE_PREFIX, ORDER_COLUMNS, Signals, check_column
 
 _MAY_BE_ZERO = ("weight", "stale_profit_pct")
+_REQUEST_BYTES = f"V{REQUEST.itemsize}"  # NumPy copies these whole, but records field by field
 
 
 def to_requests(signals: Signals, decision_ms: Ints, leg: int, link: Link) -> Records:
@@ -53,10 +55,17 @@ def to_requests(signals: Signals, decision_ms: Ints, leg: int, link: Link) -> Re
     return requests
 
 
-def in_order_of_time(tables: list[Records]) -> Records:
-    # As plain bytes, since NumPy copies records field by field.
-    rows = np.concatenate([table.view(f"V{REQUEST.itemsize}") for table in tables])
-    return rows[np.argsort(rows.view(REQUEST)["time_ms"], kind="stable")].view(REQUEST)
+def in_order_of_time(times_ms: Sequence[Ints], tables: Iterable[Records]) -> Records:
+    """Merge tables, given the times of each. They are taken one at a time, so only one need be in memory."""
+    if len(times_ms) == 1:
+        return next(iter(tables))
+    order = np.argsort(np.concatenate(times_ms), kind="stable")
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    merged = np.empty(len(order), _REQUEST_BYTES)
+    for rows, table in zip(np.split(places, np.cumsum([*map(len, times_ms)])[:-1]), tables, strict=True):
+        merged[rows] = table.view(_REQUEST_BYTES)
+    return merged.view(REQUEST)
 
 
 def place_signal(request: Any, manager: MockOrderManager, link: Link) -> None:

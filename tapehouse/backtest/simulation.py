@@ -134,20 +134,19 @@ class Simulation:
             )
 
     def _send_signals(self) -> None:
-        tables = []
-        for index, signals in decide_ahead(self.plan, self.legs, check=self._check):
-            leg, timeframe_ms = self.legs[index], self.legs[index].entry.timeframe_ms
-            self.exchange.state.rules.walks_every_minute |= bool(timeframe_ms % MINUTE_MS)
-            tables.append((index, to_requests(signals, leg.bars.time_ms[signals.bar] + timeframe_ms, index, self.link)))
+        if not (decided := list(decide_ahead(self.plan, self.legs, check=self._check))):
+            return
+        tables = (to_requests(one.signals, one.times_ms, one.leg, self.link) for one in decided)
+        requests = in_order_of_time([one.times_ms for one in decided], tables)
+        for one in decided:
+            self.exchange.state.rules.walks_every_minute |= bool(self.legs[one.leg].entry.timeframe_ms % MINUTE_MS)
         if self.event_log:
-            self.event_log.note_signals(tables)
+            self.event_log.note_signals(requests)
         if self.gatekeeper:
-            tables = [self._send_from_python(*table) for table in tables]
-        requests = [requests for _, requests in tables if len(requests)]
-        if len(requests) > 1:
-            requests = [in_order_of_time(requests)]
-        if requests:
-            self.exchange.set_signals(requests[0])
+            for one in decided:
+                self._send_from_python(one.leg, requests[requests["leg"] == one.leg])
+            requests = requests[requests["action"] != Action.SIGNAL]
+        self.exchange.set_signals(requests)
 
     def _open_gate(self) -> None:
         from tapehouse.backtest.gates import Gate, GateLeg
@@ -202,8 +201,8 @@ class Simulation:
             calls.append((_following(cursors, strategy.on_trade), first_ms, leg.window.end_ms))
         rules.walks_every_minute |= bool(timeframe_ms % MINUTE_MS) or strategy.overrides("on_trade")
 
-    def _send_from_python(self, index: int, requests: Records) -> tuple[int, Records]:
-        """The gate has to see each entry at its own time. Returns what the kernel can still read by itself."""
+    def _send_from_python(self, index: int, requests: Records) -> None:
+        """The gate has to see each entry at its own time."""
         leg, manager, is_entry = self.legs[index], self.link.managers[index], requests["action"] == Action.SIGNAL
         if not is_entry.all():
             self.notes.append(f"{leg.entry.name}'s weights were not put to scoring, the risk engine or a model.")
@@ -212,7 +211,6 @@ class Simulation:
         cursor = Cursor(leg.bars, leg.entry.timeframe_ms, self.clock)
         call = Call(lambda _: place_signal(waiting.popleft(), manager, self.link), cursor, [cursor])
         self.schedules.append(Calls(call, rows))
-        return index, requests[~is_entry]
 
     def play(self, after_ms: int, until_ms: int) -> None:
         """The bar loop. It enters the kernel only where something may have filled."""

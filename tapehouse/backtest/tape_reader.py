@@ -12,15 +12,18 @@ from tapehouse.core.times import DAY_MS, MINUTE_MS
 from tapehouse.warehouse.spans import ALL_TIME, Span
 
 NO_TRADES = Tape(column([], np.int64), column([]), column([]), column([], bool))
-_FULL_BATCH = 200_000
 # Fewer trades than this cost less to read than the query that asks for them.
 _CHEAP_BATCH = 8_000
+# Opening the warehouse for a batch costs as much as reading half of a full one.
+_FULL_BATCH, _ALL_BATCHES = 800_000, 8_000_000
 
 
 class TapeReader:
     """It starts with the one minute that is needed, and reads further ahead while needs come close together."""
 
-    def __init__(self, source: TapeSource | None, held: Sequence[Span]) -> None:
+    def __init__(self, source: TapeSource | None, held: Sequence[Span], readers: int) -> None:
+        """`readers` is how many share the run's memory."""
+        self._full_batch = max(min(_FULL_BATCH, _ALL_BATCHES // readers), _CHEAP_BATCH)
         self._source, self._held = source, held if source is not None else ()
         self._last = Span(0, MINUTE_MS)
         self.batch = NO_TRADES
@@ -47,10 +50,10 @@ class TapeReader:
             return Span(minute_ms, end_ms)
 
         length_ms = self._last.end_ms - self._last.start_ms
-        is_close = minute_ms - self._last.end_ms <= length_ms
-        if self._last.start_ms and len(self.batch) < (_FULL_BATCH if is_close else _CHEAP_BATCH):
+        wanted = self._full_batch if minute_ms - self._last.end_ms <= length_ms else _CHEAP_BATCH
+        if self._last.start_ms and len(self.batch) < wanted:
             length_ms = min(2 * length_ms, 7 * DAY_MS)
-        elif len(self.batch) > 2 * (_FULL_BATCH if is_close else _CHEAP_BATCH):
+        elif len(self.batch) > 2 * wanted:
             length_ms = max(length_ms // MINUTE_MS // 2, 1) * MINUTE_MS
         self._last = Span(minute_ms, min(minute_ms + length_ms, end_ms))
         self.batch = self._source.read(np.arange(*self._last, MINUTE_MS))

@@ -155,4 +155,5 @@ class Desk:
 
     def close_position(self, *, limit_price: float | None = None) -> Order:
         """Cancel unfilled entries and close all that is held, as a `flat` row does."""
-        return self._orders.place(0, checked_terms(None, {"limit_price": limit_price}), is_signal=True)
+        terms = {} if limit_price is None else checked_terms(None, {"limit_price": limit_price})
+        return self._orders.place(0, terms, is_signal=True)
