@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tapehouse.core.errors import DataError
+from tapehouse.core.memory import keep_freed_memory
 from tapehouse.warehouse.ahead import running_ahead
 from tapehouse.warehouse.columns import Columns, join, take
 from tapehouse.warehouse.text.inflating import read_chunks
@@ -108,6 +109,7 @@ class TextTable:
             if any(chunk.strip() for chunk in read_chunks(self.path)) and not self.header:
                 raise DataError(f"{self.path.name} holds no table.")
             return
+        keep_freed_memory()  # so that a batch takes the place of an earlier one
         fields, names = self._place(fields, names)
         by_name = {field.name: field for field in fields.values()}
         kinds = np.array([scanner.Kind[by_name[name].kind] if name in by_name else 0 for name in names], np.int64)
