@@ -65,7 +65,8 @@ class BacktestResult:
         """If another process holds the warehouse, the run is kept beside it and stored later."""
         from tapehouse.warehouse.runs import store_run
 
-        store_run(warehouse, self._run)
+        with warehouse.lingering():
+            store_run(warehouse, self._run)
 
     def to_json(self) -> dict[str, Any]:
         return cast("dict[str, Any]", jsonable(self._assessment.to_json()))

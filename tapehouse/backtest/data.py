@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 UNNAMED_SYMBOL = "DATA"
 # Past this many minutes in all, the columns that most strategies never read stay in the warehouse until one does.
-_EAGER_MINUTES = 5_000_000
+_EAGER_MINUTES = 10_000_000
 _KEPT_HISTORIES = 8
 
 
@@ -119,6 +119,9 @@ class MarketData:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MarketData, (None, [replace(feed) for feed in self.feeds.values()])
+
+    def lingering(self) -> AbstractContextManager[None]:
+        return self.warehouse.lingering() if self.warehouse else nullcontext()
 
     @cached_property
     def with_books(self) -> BookData:
@@ -239,8 +242,7 @@ class MarketData:
         }
         is_large = sum(span.end_ms - span.start_ms for span in spans.values()) > _EAGER_MINUTES * MINUTE_MS
         self._found.clear()
-        # DuckDB keeps what it has read until the file is closed, which would double a large load's memory.
-        with nullcontext() if is_large else warehouse.connect():
+        with warehouse.lingering():
             for instrument, span in spans.items():
                 with warehouse.connect():
                     [current] = self.instruments([instrument.symbol], instrument.exchange)

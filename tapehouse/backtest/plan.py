@@ -20,6 +20,8 @@ from tapehouse.trading.history import History
 from tapehouse.trading.strategy import Strategy
 from tapehouse.warehouse.spans import ALL_TIME, Span
 
+_Spans = dict[Instrument, Span]
+
 
 @dataclass
 class Entry:
@@ -37,6 +39,10 @@ class Entry:
     window: Span = ALL_TIME
     """When it trades."""
     histories: dict[Instrument, History] = field(default_factory=dict)
+
+    @property
+    def all_instruments(self) -> list[Instrument]:
+        return [*self.instruments, *self.others.values()]
 
     def new_strategies(self) -> list[Strategy]:
         """One for each instrument. An instance that the user gave serves the first, so that they can look into it."""
@@ -75,46 +81,56 @@ def make_plan(config: RunConfig, data: MarketData) -> Plan:
         data = data.with_books
         if start_ms is None:  # bars from before the book are only a warm-up
             start_ms = data.first_book_ms(one for entry in entries for one in entry.instruments)
-    wanted: dict[Instrument, Span] = {}
-    fetched: dict[Instrument, Span] = {}
     for entry in entries:
         own_start_ms, own_end_ms = parse_range(entry.config.start, entry.config.end)
         starts, ends = _given(start_ms, own_start_ms), _given(end_ms, own_end_ms)
         entry.window = Span(max(starts, default=0), min(ends, default=ALL_TIME.end_ms)).widened(MINUTE_MS)
-        for instrument in (*entry.instruments, *entry.others.values()):
-            held = entry.window if starts and ends else data.held_span(instrument)
-            if held is None:
-                raise DataError(f"No bars are held for {instrument}. Give --from and --to, and they are fetched.")
-            span = Span(
-                entry.window.start_ms if starts else held.start_ms, entry.window.end_ms if ends else held.end_ms
-            )
-            if starts or ends:
-                fetched[instrument] = _hull(span, fetched.get(instrument, span))
-            span = Span(_warmup_from(entry, config.settings) if starts else span.start_ms, span.end_ms)
-            wanted[instrument] = _hull(span, wanted.get(instrument, span))
-    data.load(wanted, {instrument: span for instrument, span in fetched.items() if span.start_ms < span.end_ms})
-    if not wanted.keys() <= data.feeds.keys():
+    with data.lingering():
+        data.load(*_spans_to_load(entries, config.settings, data))
+    if any(one not in data.feeds for entry in entries for one in entry.all_instruments):
         return make_plan(config, data)  # the download brought an instrument's rules
 
-    assumptions = []
+    assumptions, first_instrument = [], entries[0].instruments[0]
     for entry in entries:
-        span = Span(_warmup_from(entry, config.settings), entry.window.end_ms)
-        for instrument in (*entry.instruments, *entry.others.values()):
-            if (bar_ms := data.feeds[instrument].bar_ms) > MINUTE_MS and entry.timeframe_ms % bar_ms:
-                raise InputError(
-                    f"The candles of {instrument.symbol} are {bar_ms // MINUTE_MS} minutes apart, so the timeframe "
-                    f"must be a multiple of that, not {entry.config.timeframe}."
-                )
-            entry.histories[instrument] = data.feeds[instrument].history(span, config.settings.orderflow)
+        _give_histories(entry, config.settings, data)
         empty = [one for one in entry.instruments if not _traded_span(entry, one)]
         entry.instruments = [one for one in entry.instruments if one not in empty]
         assumptions += [f"{entry.name} was not run on {one}, which has no bars in its dates." for one in empty]
     spans = [traded for entry in entries for one in entry.instruments if (traded := _traded_span(entry, one))]
     if not spans:
-        raise _no_bars(next(iter(wanted)), entries[0].window, data)
+        raise _no_bars(first_instrument, entries[0].window, data)
     entries = [entry for entry in entries if entry.instruments]
-    feeds = {one: data.feeds[one] for entry in entries for one in (*entry.instruments, *entry.others.values())}
+    feeds = {one: data.feeds[one] for entry in entries for one in entry.all_instruments}
     return Plan(config, data, entries, _hull(*spans), feeds, assumptions, replays_book)
+
+
+def _spans_to_load(entries: list[Entry], settings: Settings, data: MarketData) -> tuple[_Spans, _Spans]:
+    """What to read of each instrument, warm-up included, and what to download where it is missing."""
+    wanted, fetched = _Spans(), _Spans()
+    for entry in entries:
+        window = entry.window
+        has_start, has_end = window.start_ms > 0, window.end_ms < ALL_TIME.end_ms
+        for instrument in entry.all_instruments:
+            held = window if has_start and has_end else data.held_span(instrument)
+            if held is None:
+                raise DataError(f"No bars are held for {instrument}. Give --from and --to, and they are fetched.")
+            span = Span((window if has_start else held).start_ms, (window if has_end else held).end_ms)
+            if has_start or has_end:
+                fetched[instrument] = _hull(span, fetched.get(instrument, span))
+            span = Span(_warmup_from(entry, settings) if has_start else span.start_ms, span.end_ms)
+            wanted[instrument] = _hull(span, wanted.get(instrument, span))
+    return wanted, {instrument: span for instrument, span in fetched.items() if span.start_ms < span.end_ms}
+
+
+def _give_histories(entry: Entry, settings: Settings, data: MarketData) -> None:
+    span = Span(_warmup_from(entry, settings), entry.window.end_ms)
+    for instrument in entry.all_instruments:
+        if (bar_ms := data.feeds[instrument].bar_ms) > MINUTE_MS and entry.timeframe_ms % bar_ms:
+            raise InputError(
+                f"The candles of {instrument.symbol} are {bar_ms // MINUTE_MS} minutes apart, so the timeframe "
+                f"must be a multiple of that, not {entry.config.timeframe}."
+            )
+        entry.histories[instrument] = data.feeds[instrument].history(span, settings.orderflow)
 
 
 def load_entries(config: RunConfig, data: MarketData) -> Iterator[Entry]:

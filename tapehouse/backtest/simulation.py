@@ -216,7 +216,7 @@ class Simulation:
         """The bar loop. It enters the kernel only where something may have filled."""
         x, clock, wants_news = self.exchange.state, self.clock, self.exchange.state.rules.reports_news
         advance = self._advance_telling if wants_news or self._trade_calls else self.exchange.advance
-        with blaming_strategy(clock):
+        with blaming_strategy(clock), self.plan.data.lingering():
             for chunk in merged(self.schedules, after_ms + 1, until_ms):
                 for now_ms, (function, cursor, cursors), row in chunk:
                     if now_ms > x.quiet_until_ms and advance(now_ms) == _ENDED:

@@ -14,16 +14,13 @@ from tapehouse.warehouse.spans import ALL_TIME, Span
 NO_TRADES = Tape(column([], np.int64), column([]), column([]), column([], bool))
 # Fewer trades than this cost less to read than the query that asks for them.
 _CHEAP_BATCH = 8_000
-# Opening the warehouse for a batch costs as much as reading half of a full one.
-_FULL_BATCH, _ALL_BATCHES = 800_000, 8_000_000
+_FULL_BATCH = 200_000
 
 
 class TapeReader:
     """It starts with the one minute that is needed, and reads further ahead while needs come close together."""
 
-    def __init__(self, source: TapeSource | None, held: Sequence[Span], readers: int) -> None:
-        """`readers` is how many share the run's memory."""
-        self._full_batch = max(min(_FULL_BATCH, _ALL_BATCHES // readers), _CHEAP_BATCH)
+    def __init__(self, source: TapeSource | None, held: Sequence[Span]) -> None:
         self._source, self._held = source, held if source is not None else ()
         self._last = Span(0, MINUTE_MS)
         self.batch = NO_TRADES
@@ -50,7 +47,7 @@ class TapeReader:
             return Span(minute_ms, end_ms)
 
         length_ms = self._last.end_ms - self._last.start_ms
-        wanted = self._full_batch if minute_ms - self._last.end_ms <= length_ms else _CHEAP_BATCH
+        wanted = _FULL_BATCH if minute_ms - self._last.end_ms <= length_ms else _CHEAP_BATCH
         if self._last.start_ms and len(self.batch) < wanted:
             length_ms = min(2 * length_ms, 7 * DAY_MS)
         elif len(self.batch) > 2 * wanted:

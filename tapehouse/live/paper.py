@@ -56,9 +56,7 @@ class PaperTrader:
         if config.settings.message_inputs:
             raise InputError("message_inputs are replayed on recorded time, so a paper run cannot have them.")
         entries = list(load_entries(config, MarketData(warehouse)))
-        self.instruments = list(
-            dict.fromkeys(one for entry in entries for one in (*entry.instruments, *entry.others.values()))
-        )
+        self.instruments = list(dict.fromkeys(one for entry in entries for one in entry.all_instruments))
         # With the code and the symbols as they are now, whatever happens to the files and the warehouse meanwhile.
         strategies = [
             entry.config.model_copy(

@@ -1,11 +1,10 @@
-"""Opens a warehouse file. Any open connection locks other processes out, so threads and processes take turns."""
+"""Opens a warehouse file. Any open connection locks other processes out, so a held file is waited for."""
 
 from __future__ import annotations
 
 import logging
 import os
 import re
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -78,88 +77,7 @@ def log_of(path: Path) -> Path:
     return path.with_name(f"{path.name}.wal")
 
 
-class Gate:
-    """This process's use of one file: any number of reading threads, or one writing thread."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._changed = threading.Condition()
-        self._users = 0
-        self._is_writing = False
-        self._waiting_writers = 0
-        self._root: Connection | None = None
-        self._sandbox: Connection | None = None
-        self._thread = threading.local()
-
-    @contextmanager
-    def connect(self, write: bool, wait_seconds: float | None = None) -> Iterator[Connection]:
-        if held := getattr(self._thread, "connection", None):
-            if write and not self._is_writing:
-                raise RuntimeError("A write cannot start inside a read: open the outer connection with write=True.")
-            yield held
-            return
-        with interruptible():
-            root = self._enter(write, _lock_wait_seconds() if wait_seconds is None else wait_seconds)
-        try:
-            with interruptible(), root.cursor() as self._thread.connection:
-                yield self._thread.connection
-        except (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as error:
-            if not write:
-                raise
-            raise WarehouseWriteError(
-                f"{self._path} could not be written, and keeps what it held before: {error}"
-            ) from error
-        finally:
-            self._thread.connection = None
-            self._leave()
-
-    @contextmanager
-    def sandbox(self) -> Iterator[Connection]:
-        with self.connect(write=False):
-            if self._is_writing:
-                raise RuntimeError("A sandbox cannot open inside a write.")
-            with self._changed:
-                # Kept until the last reader leaves: closing any handle on a file drops the process's lock on it.
-                self._sandbox = self._sandbox or _open_sandbox(self._path)
-                cursor = self._sandbox.cursor()
-            with cursor:
-                cursor.execute("USE warehouse")
-                yield cursor
-
-    def _enter(self, write: bool, wait_seconds: float) -> Connection:
-        with self._changed:
-            self._waiting_writers += write
-            try:
-                self._changed.wait_for(
-                    lambda: not self._users if write else not self._is_writing and not self._waiting_writers
-                )
-                self._root = self._root or (_open_to_write if write else _open_to_read)(self._path, wait_seconds)
-            finally:
-                self._waiting_writers -= write
-                self._changed.notify_all()
-            self._users += 1
-            self._is_writing = write
-            return self._root
-
-    def _leave(self) -> None:
-        with self._changed:
-            self._users -= 1
-            if not self._users:
-                opened = filter(None, (self._sandbox, self._root))
-                self._root, self._sandbox, self._is_writing = None, None, False
-                self._changed.notify_all()
-                for connection in opened:
-                    connection.close()
-
-
-_gates: dict[Path, Gate] = {}
-
-
-def gate_of(path: Path) -> Gate:
-    return _gates.setdefault(path, Gate(path))
-
-
-def _open_to_read(path: Path, wait_seconds: float) -> Connection:
+def open_to_read(path: Path, wait_seconds: float) -> Connection:
     if not path.exists():
         return _open_empty(path)
     connection = _open(path, wait_seconds, read_only=True)
@@ -167,11 +85,11 @@ def _open_to_read(path: Path, wait_seconds: float) -> Connection:
         if not schema.pending_steps(connection, path):
             return connection
     connection.close()
-    _open_to_write(path, wait_seconds).close()
+    open_to_write(path, wait_seconds).close()
     return _open(path, wait_seconds, read_only=True)
 
 
-def _open_to_write(path: Path, wait_seconds: float) -> Connection:
+def open_to_write(path: Path, wait_seconds: float) -> Connection:
     if not path.exists():
         _create(path)
     elif log_of(path).exists():
@@ -207,7 +125,7 @@ def _open_empty(path: Path) -> Connection:
     return connection
 
 
-def _open_sandbox(path: Path) -> Connection:
+def open_sandbox(path: Path) -> Connection:
     connection = duckdb.connect(config=_CONFIG)
     if path.exists():
         connection.execute(f"ATTACH {quote(path)} AS warehouse (READ_ONLY); USE warehouse")
@@ -254,7 +172,7 @@ def _open(path: Path, wait_seconds: float, *, read_only: bool) -> Connection:
             return connection
 
 
-def _lock_wait_seconds() -> float:
+def lock_wait_seconds() -> float:
     text = os.environ.get("TAPEHOUSE_LOCK_WAIT") or _DEFAULT_LOCK_WAIT_SECONDS
     try:
         return float(text)

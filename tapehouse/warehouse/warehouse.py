@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import duckdb
 
 from tapehouse.core.errors import InputError
-from tapehouse.warehouse.access import Connection, gate_of
+from tapehouse.warehouse.access import Connection
+from tapehouse.warehouse.gate import gate_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,6 +48,10 @@ class Warehouse:
         by default for $TAPEHOUSE_LOCK_WAIT seconds or ten minutes; then `WarehouseBusyError` is raised.
         """
         return gate_of(self.path).connect(write, wait_seconds)
+
+    def lingering(self) -> AbstractContextManager[None]:
+        """For a block of many small reads: between them the file stays open, for half a second at a time."""
+        return gate_of(self.path).lingering()
 
     def sandbox(self) -> AbstractContextManager[Connection]:
         """A connection for untrusted SQL: read-only, with no access to other files and its settings locked.

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +8,7 @@ import duckdb
 import pytest
 
 from tapehouse.core.errors import InputError
-from tapehouse.warehouse import access, schema
+from tapehouse.warehouse import access, gate, schema
 from tests.warehouse.rows import rows
 
 HOLDER = "import duckdb, sys; held = duckdb.connect(sys.argv[1]); print(flush=True); sys.stdin.read()"
@@ -100,3 +101,30 @@ def test_the_sandbox_reads_the_warehouse_and_nothing_else(notes, tmp_path):
             with pytest.raises(duckdb.Error):
                 sandbox.execute(statement).fetchall()
     assert rows(notes, "FROM notes") == [(0,)]
+
+
+def test_a_lingering_file_is_opened_once_for_many_reads_and_sees_a_write(notes, monkeypatch):
+    monkeypatch.setattr(gate, "_LINGER_SECONDS", 600)
+    openings = []
+    monkeypatch.setattr(gate, "open_to_read", lambda *given: openings.append(given) or access.open_to_read(*given))
+    with notes.lingering():
+        before = [rows(notes, "FROM notes") for _ in range(3)]
+        with notes.connect(write=True) as connection:
+            connection.execute("UPDATE notes SET n = 1")
+        after = [rows(notes, "FROM notes") for _ in range(3)]
+    assert (before, after, len(openings)) == ([[(0,)]] * 3, [[(1,)]] * 3, 2)
+    duckdb.connect(notes.path).close()
+
+
+@pytest.mark.parametrize("keeps_reading", [False, True])
+def test_another_process_can_write_while_this_one_lingers(notes, keeps_reading):
+    write = "import sys, tapehouse\nwith tapehouse.Warehouse(sys.argv[1]).connect(True) as it: it.execute(sys.argv[2])"
+    with notes.lingering():
+        assert rows(notes, "FROM notes") == [(0,)]
+        environment = os.environ | {"TAPEHOUSE_LOCK_WAIT": "60"}
+        with subprocess.Popen(
+            [sys.executable, "-c", write, notes.path, "UPDATE notes SET n = 1"], env=environment
+        ) as it:
+            while keeps_reading and it.poll() is None:
+                rows(notes, "FROM notes")
+        assert rows(notes, "FROM notes") == [(1,)]

@@ -96,7 +96,7 @@ class SimulatedExchange:
     def set_data(self, index: int, terms: Terms, settings: Settings, span: Span) -> None:
         """Give a market its data from the run's start. A later call may add to the end of it."""
         market, tape = self.state.markets[index], terms.feed.tape if settings.intrabar == "tape" else None
-        self.readers[index] = TapeReader(tape, terms.feed.tape_spans, self.state.market_count)
+        self.readers[index] = TapeReader(tape, terms.feed.tape_spans)
         market.tape.end_ms = NEVER if tape is None else 0
         self._set_minutes(index, terms.feed.minutes.between(*span), terms.feed.marks)
         self._hold_column(market.series.funding_ms, terms.funding.time_ms, np.int64)
