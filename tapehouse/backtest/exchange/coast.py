@@ -10,16 +10,16 @@ from tapehouse.backtest.exchange.minutes import has_bar, load_bar
 from tapehouse.backtest.exchange.positions import is_exposed, value_account
 from tapehouse.backtest.exchange.state import Exchange, Market, request_rows
 from tapehouse.backtest.exchange.timed_exits import minutes_before_exit, raise_peaks
-from tapehouse.backtest.exchange.valuation import record_minutes
+from tapehouse.backtest.exchange.valuation import open_row, record_minutes
 from tapehouse.core.jit import subroutine
-from tapehouse.core.structs import floats, ints, prefetch
+from tapehouse.core.structs import Column, floats, ints, prefetch
 from tapehouse.core.times import MINUTE_MS
 
 # While every price stays within a share s of where it is, equity, its peak and the maintenance margin each move by
 # under 2s of the open notional (1 / price, on inverse markets, moves by up to twice as much as the price).
 _HEADROOM_SHARE = 1 / 6
 _WIDEST_BAND = 0.25
-_SCAN_MINUTES = 16
+_SCAN_MINUTES, _FETCH_MINUTES = 32, 96
 _FLOAT_BYTES, _CACHE_LINE_BYTES = 8, 64
 # Timed exits cost more to look for, and another market may cut the run short.
 _TIMED_LOOK_MINUTES = 120
@@ -70,39 +70,45 @@ def _quiet_bars(x: Exchange, market: Market, count: int, band: float) -> int:
         floor, ceiling = market.price * (1 - band), market.price * (1 + band)
         below, above = max(below, floor), min(above, ceiling)
         if series.mark_low.length:
-            count = _count_between(floats(series.mark_low)[row:], floats(series.mark_high)[row:], count, floor, ceiling)
+            count = _count_between(market, series.mark_low, series.mark_high, count, floor, ceiling)
     elif not market.first_order:
         return count
-    count = _count_between(floats(series.low)[row:], floats(series.high)[row:], count, below, above)
+    count = _count_between(market, series.low, series.high, count, below, above)
     return minutes_before_exit(x, market, min(count, _TIMED_LOOK_MINUTES)) if market.has_timed_exits else count
 
 
 @subroutine
-def _count_between(low: np.ndarray, high: np.ndarray, count: int, below: float, above: float) -> int:
-    """How many of the first `count` bars stay strictly between two prices. A NaN does."""
-    passed = 0
-    while passed + _SCAN_MINUTES <= count:
-        lows, highs, reached = low[passed:], high[passed:], 0
-        for bar in range(_SCAN_MINUTES):  # no early exit, so that it is vectorised
-            reached += (lows[bar] <= below) | (highs[bar] >= above)
+def _count_between(market: Market, lows: Column, highs: Column, count: int, below: float, above: float) -> int:
+    """How many of the market's next `count` bars stay strictly between two prices. A NaN does."""
+    row, end = market.row, market.row + count
+    while row < end:
+        _fetch_prices(market, row + _FETCH_MINUTES, _SCAN_MINUTES)
+        low, high, reached, scanned = floats(lows)[row:], floats(highs)[row:], 0, min(_SCAN_MINUTES, end - row)
+        for bar in range(scanned):  # vectorised, as it has no early exit and no fixed length to unroll
+            reached += (low[bar] <= below) | (high[bar] >= above)
         if reached:
             break
-        passed += _SCAN_MINUTES
-    while passed < count and not (low[passed] <= below or high[passed] >= above):
-        passed += 1
-    return passed
+        row += scanned
+    while row < end and not (floats(lows)[row] <= below or floats(highs)[row] >= above):
+        row += 1
+    return row - market.row
 
 
 @subroutine
-def fetch_ahead(x: Exchange, market: Market, time_ms: int, minutes: int) -> None:
-    """Have the bar of `time_ms`, and the prices of the `minutes` after it, in the cache by the time they are needed."""
-    series, offset = market.series, (market.row + (time_ms - x.minute_ms) // MINUTE_MS - 1) * _FLOAT_BYTES
+def fetch_ahead(x: Exchange, market: Market, time_ms: int, is_signal: bool) -> None:
+    """Have the bar of `time_ms` in the cache by the time it is needed. After a signal, the next prices are too."""
+    series, row = market.series, market.row + (time_ms - x.minute_ms) // MINUTE_MS - 1
     for column in (series.open, series.volume):
-        prefetch(column.address + offset)
-        prefetch(column.address + offset + _FLOAT_BYTES)
-    for later in range(offset, offset + minutes * _FLOAT_BYTES, _CACHE_LINE_BYTES):
-        for column in (series.high, series.low, series.close):
-            prefetch(column.address + later)
+        prefetch(column.address + row * _FLOAT_BYTES)
+        prefetch(column.address + (row + 1) * _FLOAT_BYTES)
+    _fetch_prices(market, row, _FETCH_MINUTES if is_signal else 1)
+
+
+@subroutine
+def _fetch_prices(market: Market, row: int, count: int) -> None:
+    for offset in range(row * _FLOAT_BYTES, (row + count) * _FLOAT_BYTES, _CACHE_LINE_BYTES):
+        for column in (market.series.high, market.series.low, market.series.close):
+            prefetch(column.address + offset)
 
 
 @subroutine
@@ -114,9 +120,9 @@ def coast(x: Exchange, count: int) -> None:
     for index in range(x.market_count):
         market = x.markets[index]
         market.minute.has_bar = has_bar(x, market)
-        fetch_ahead(x, market, x.minute_ms + count * MINUTE_MS, 1)
+        fetch_ahead(x, market, x.minute_ms + count * MINUTE_MS, False)
     while count and x.row_count < x.rows.length - 1:
-        block = min(count, (x.row.time_ms - x.minute_ms) // MINUTE_MS)
+        block = min(count, (open_row(x).time_ms - x.minute_ms) // MINUTE_MS)
         for minute in range(block if x.position_pool.open else 1):
             x.block_equity[minute], x.block_notional[minute] = x.wallet, 0.0
         for index in range(x.market_count):

@@ -25,7 +25,6 @@ from tapehouse.core.structs import copy
 from tapehouse.core.times import MINUTE_MS
 
 _LOOK_MINUTES = 1024
-_FETCH_MINUTES = 48
 
 
 @kernel
@@ -67,7 +66,7 @@ def handle_due_request(x: Exchange) -> bool:
         x.next_signal += 1
         if x.next_signal < x.signals.length:
             following = request_rows(x.signals)[x.next_signal]
-            fetch_ahead(x, x.markets[x.legs[following.leg].market], following.time_ms, _FETCH_MINUTES)
+            fetch_ahead(x, x.markets[x.legs[following.leg].market], following.time_ms, True)
     elif x.queued and (x.queue_ms <= x.now_ms or x.has_ended):
         is_signal = False
     else:

@@ -348,8 +348,6 @@ class Exchange(Struct):
     peak_equity: float
     peak_ms: int
     totals: Annotated[Record, TOTALS]
-    row: Annotated[Record, EQUITY]
-    """The equity row that is being gathered."""
 
     now_ms: int
     minute_ms: int

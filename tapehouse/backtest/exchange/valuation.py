@@ -8,8 +8,14 @@ from tapehouse.backtest.exchange.contracts import maintenance, unit_value
 from tapehouse.backtest.exchange.positions import is_exposed, value_account
 from tapehouse.backtest.exchange.state import Exchange, equity_rows
 from tapehouse.core.jit import subroutine
-from tapehouse.core.structs import copy
+from tapehouse.core.ledger import Record
 from tapehouse.core.times import MINUTE_MS
+
+
+@subroutine
+def open_row(x: Exchange) -> Record:
+    """The equity row that is being gathered, which follows the finished ones."""
+    return equity_rows(x.rows)[x.row_count]
 
 
 @subroutine
@@ -31,13 +37,13 @@ def record_minutes(x: Exchange, count: int) -> None:
     totals.minutes += count
     x.minute_ms += count * MINUTE_MS
     x.now_ms = x.fill_ms = x.minute_ms
-    if x.minute_ms == x.row.time_ms:
+    if x.minute_ms == open_row(x).time_ms:
         _write_row(x)
 
 
 @subroutine
 def _note_equity(x: Exchange, count: int, first_close_ms: int) -> None:
-    totals, row = x.totals, x.row
+    totals, row = x.totals, open_row(x)
     low = high = x.block_equity[0]
     for minute in range(1, count if x.position_pool.open else 1):
         equity = x.block_equity[minute]
@@ -66,8 +72,8 @@ def _note_equity(x: Exchange, count: int, first_close_ms: int) -> None:
 
 @subroutine
 def _note_drawdown(x: Exchange, equity: float, until_ms: int) -> None:
-    totals, drawdown = x.totals, x.peak_equity - equity
-    x.row.drawdown_pct = max(x.row.drawdown_pct, 100 * drawdown / x.peak_equity)
+    totals, row, drawdown = x.totals, open_row(x), x.peak_equity - equity
+    row.drawdown_pct = max(row.drawdown_pct, 100 * drawdown / x.peak_equity)
     totals.max_drawdown = max(totals.max_drawdown, drawdown)
     totals.longest_drawdown_ms = max(totals.longest_drawdown_ms, until_ms - x.peak_ms)
 
@@ -75,7 +81,7 @@ def _note_drawdown(x: Exchange, equity: float, until_ms: int) -> None:
 @subroutine
 def _write_row(x: Exchange) -> None:
     """Finish the row that is being gathered, and start the next."""
-    row, totals = x.row, x.totals
+    row, totals = open_row(x), x.totals
     value_account(x, True)
     row.time_ms, row.equity, row.wallet = x.minute_ms, x.equity, x.wallet
     row.equity_low, row.equity_high = min(row.equity_low, x.equity), max(row.equity_high, x.equity)
@@ -92,9 +98,8 @@ def _write_row(x: Exchange) -> None:
         max(totals.max_equity, row.equity_high),
     )
     totals.max_drawdown_pct = max(totals.max_drawdown_pct, row.drawdown_pct)
-    copy(equity_rows(x.rows)[x.row_count], row)
     x.row_count += 1
-    interval_ms = x.rules.equity_interval_ms
+    row, interval_ms = open_row(x), x.rules.equity_interval_ms
     row.time_ms = (x.minute_ms // interval_ms + 1) * interval_ms
     row.equity_low, row.equity_high, row.drawdown_pct = np.inf, -np.inf, 0.0
 
@@ -102,7 +107,8 @@ def _write_row(x: Exchange) -> None:
 @subroutine
 def open_books(x: Exchange) -> None:
     x.peak_equity, x.peak_ms = x.balance, x.minute_ms
-    x.row.equity_low = x.row.equity_high = x.totals.min_equity = x.totals.max_equity = x.balance
+    row = open_row(x)
+    row.equity_low = row.equity_high = x.totals.min_equity = x.totals.max_equity = x.balance
     _write_row(x)
 
 
@@ -111,7 +117,6 @@ def close_books(x: Exchange) -> None:
     """Write the last row, or write it again, now that it includes the cost of closing."""
     if x.row_count > 1 and equity_rows(x.rows)[x.row_count - 1].time_ms == x.minute_ms:
         x.row_count -= 1
-        copy(x.row, equity_rows(x.rows)[x.row_count])
     x.block_equity[0] = x.wallet
     _note_equity(x, 1, x.minute_ms)
     _write_row(x)
