@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -22,12 +23,17 @@ _TWO_MONTHS_MS = (31 + 28) * DAY_MS
 _INTEGERS = (int, np.integer)
 
 
-def compute_metrics(ledger: Ledger, pair_of_leg: Sequence[Hashable] | None = None) -> Metrics:
-    """Every metric, by name. `pair_of_leg` tells which legs trade one instrument; without it, none do."""
+def compute_metrics(
+    ledger: Ledger, pair_of_leg: Sequence[Hashable] | None = None, daily: Floats | None = None
+) -> Metrics:
+    """Every metric, by name. `pair_of_leg` tells which legs trade one instrument; without it, none do.
+
+    `daily` are the ledger's `daily_returns`, from a caller that has them already.
+    """
     trades = ledger.trades
     figures = {
         **_account_metrics(ledger),
-        **_return_metrics(ledger),
+        **_return_metrics(ledger, daily_returns(ledger) if daily is None else daily),
         **_fill_metrics(ledger),
         **outcome_metrics(trades["pnl"].copy()),
         **r_metrics(net_r(trades)),
@@ -55,8 +61,13 @@ def months_of(time_ms: Ints) -> Records:
 
 
 def monthly_returns(time_ms: Ints, equity: Floats) -> Floats:
-    ends_ms = (months_of(time_ms) + np.timedelta64(1, "M")).astype("M8[ms]").astype(np.int64)
-    return period_returns(_closes_at(time_ms, equity, ends_ms))
+    return period_returns(_closes_at(time_ms, equity, _month_ends_ms(int(time_ms[0]), int(time_ms[-1]))))
+
+
+@lru_cache
+def _month_ends_ms(*span_ms: int) -> Ints:
+    """The runs of a sweep all ask for the same."""
+    return (months_of(np.array(span_ms)) + np.timedelta64(1, "M")).astype("M8[ms]").astype(np.int64)
 
 
 def period_returns(closes: Floats) -> Floats:
@@ -150,9 +161,8 @@ def _account_metrics(ledger: Ledger) -> Metrics:
     }
 
 
-def _return_metrics(ledger: Ledger) -> Metrics:
+def _return_metrics(ledger: Ledger, daily: Floats) -> Metrics:
     time_ms, equity = ledger.equity["time_ms"].copy(), ledger.equity["equity"]
-    daily = period_returns(period_closes(time_ms, equity, DAY_MS))
     monthly = monthly_returns(time_ms, equity) if time_ms[-1] - time_ms[0] >= _TWO_MONTHS_MS else np.empty(0)
     hourly_drawdowns = ratios.drawdowns(period_closes(time_ms, equity, HOUR_MS))[1:]
     mean_square_drawdown = mean(np.square(hourly_drawdowns))
@@ -215,7 +225,9 @@ def _closes_at(time_ms: Ints, equity: Floats, ends_ms: Ints) -> Floats:
 
 def _fifth_percentile(values: Floats) -> float:
     """As `np.percentile` gives it, whose overhead would be a fifth of a sweep's metrics."""
-    return float(np.interp(0.05 * (len(values) - 1), np.arange(len(values)), np.sort(values)))
+    rank, share = divmod(0.05 * (len(values) - 1), 1)
+    lower, upper = np.sort(values)[int(rank) :][:2].tolist()
+    return float(lower + share * (upper - lower))
 
 
 def _longest_streak(is_hit: Bools) -> int:

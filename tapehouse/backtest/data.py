@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -171,20 +172,21 @@ class MarketData:
         return self.models[name]
 
     def instruments(self, symbols: Sequence[str], exchange: str | None) -> list[Instrument]:
+        with self._lock:
+            if (key := (tuple(symbols), exchange)) not in self._found:
+                self._found[key] = self._find_instruments(symbols, exchange)
+            return self._found[key]
+
+    def _find_instruments(self, symbols: Sequence[str], exchange: str | None) -> list[Instrument]:
         if self._is_given or self.warehouse is None:
             return self._given_instruments(symbols, exchange)
         if not symbols:
             raise InputError("Say what to trade, with --symbol. `tapehouse status` lists what is held.")
         from tapehouse.warehouse.reading import find_instruments
 
-        with self._lock:
-            if (key := (tuple(symbols), exchange)) not in self._found:
-                self._found[key] = find_instruments(self.warehouse, symbols, exchange)
-            return self._found[key]
+        return find_instruments(self.warehouse, symbols, exchange)
 
     def _given_instruments(self, symbols: Sequence[str], exchange: str | None) -> list[Instrument]:
-        from fnmatch import fnmatchcase
-
         if not self.feeds:
             raise InputError("There is no data: give the engine a Warehouse, or bars= or trades=.")
         held = [instrument for instrument in self.feeds if exchange in (None, instrument.exchange)]

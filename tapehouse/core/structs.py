@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import mmap
 import struct
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -59,12 +60,13 @@ def _ctype_of(dtype: np.dtype[Any]) -> Any:
     return np.ctypeslib.as_ctypes_type(dtype)
 
 
-def view_as(kind: type[_Struct], memory: Any) -> _Struct:
-    """Python's access to a record in writable `memory`: attributes, at a third of the cost of NumPy's fields."""
-    return cast(_Struct, _ctype_of(dtype_of(kind)).from_buffer(memory))
+def zeroed(kind: type[Struct], count: int = 1) -> NDArray[Any]:
+    """Large records, mapped so that only the pages which are used take memory or time."""
+    return np.frombuffer(mmap.mmap(-1, count * dtype_of(kind).itemsize, access=mmap.ACCESS_COPY), dtype_of(kind))
 
 
 def view_rows(kind: type[_Struct], array: NDArray[Any]) -> Sequence[_Struct]:
+    """Python's access to writable records: attributes, at a third of the cost of NumPy's fields."""
     return cast(Sequence[_Struct], (_ctype_of(dtype_of(kind)) * len(array)).from_buffer(array.view(np.uint8)))
 
 

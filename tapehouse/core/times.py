@@ -39,6 +39,7 @@ def parse_moment(moment: Moment, *, is_end: bool = False) -> int:
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
 
 
+@lru_cache
 def parse_range(start: Moment | None, end: Moment | None) -> tuple[int | None, int | None]:
     """The [start, end) that a user's `--from` and `--to` mean."""
     start_ms = None if start is None else parse_moment(start)

@@ -89,11 +89,12 @@ class SweepJob:
         ledger, plan = ledger_of(simulation), simulation.plan
         simulation.release()
         first_day = plan.span.start_ms // DAY_MS - task.period.start_ms // DAY_MS
-        sums, squares = block_sums(daily_returns(ledger), first_day, len(task.period.days()))
+        daily = daily_returns(ledger)
+        sums, squares = block_sums(daily, first_day, len(task.period.days()))
         return Trial(
             task.number,
             task.params,
-            compute_metrics(ledger, [str(leg.history.instrument) for leg in simulation.legs]),
+            compute_metrics(ledger, [str(leg.history.instrument) for leg in simulation.legs], daily),
             [instrument.symbol for instrument in plan.feeds],
             sorted({name for entry in plan.entries for name in (entry.name, entry.program.name)}),
             sums.tolist(),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
@@ -11,7 +10,7 @@ import numpy as np
 from tapehouse.backtest.account import Terms
 from tapehouse.backtest.book.loop import FINISH, play, post
 from tapehouse.backtest.book.settings import InstrumentSettings, latency_us_of
-from tapehouse.backtest.book.state import MAX_IN_FLIGHT, VENUE, Pause, QueueModel, Replay, Venue
+from tapehouse.backtest.book.state import MAX_IN_FLIGHT, Pause, QueueModel, Replay, Venue
 from tapehouse.backtest.exchange.driver import LegTerms, SimulatedExchange
 from tapehouse.backtest.exchange.state import Action, MarketFill
 from tapehouse.backtest.order_manager import Link
@@ -19,7 +18,7 @@ from tapehouse.backtest.settings import Settings
 from tapehouse.core.book import NS_PER_MS
 from tapehouse.core.errors import InputError, StrategyError, did_you_mean
 from tapehouse.core.ledger import PriceSource, Records
-from tapehouse.core.structs import address_of, dtype_of, view_as, view_rows
+from tapehouse.core.structs import address_of, view_rows, zeroed
 from tapehouse.trading.views import Trade
 from tapehouse.warehouse.spans import Span
 
@@ -38,9 +37,10 @@ class BookExchange(SimulatedExchange):
         self.state.rules.enters_zones_by_candle = False
         self._sources, self._batches = dict[int, Iterator[Records]](), dict[int, Records]()
 
-        self.replay = replay = view_as(Replay, mmap.mmap(-1, dtype_of(Replay).itemsize))
+        [replay] = view_rows(Replay, zeroed(Replay))
+        self.replay = replay
         self.replay_address, replay.exchange_address = address_of(replay), self.address
-        venues = np.frombuffer(mmap.mmap(-1, len(markets) * VENUE.itemsize), VENUE)
+        venues = zeroed(Venue, len(markets))
         self._hold(replay.venues, venues)
         self.venues = list(view_rows(Venue, venues))
         own = _by_symbol(settings, [terms.instrument.symbol for terms in markets])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import mmap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,11 +18,11 @@ from tapehouse.backtest.tape_reader import TapeReader
 from tapehouse.core.errors import InputError
 from tapehouse.core.ledger import EQUITY, FILL, TOTALS, TRADE, ExitReason, Ledger, PriceSource, Records
 from tapehouse.core.market import Bars, column
-from tapehouse.core.structs import Column, address_of, dtype_of, point, view_as, view_rows
+from tapehouse.core.structs import Column, address_of, point, view_rows, zeroed
 from tapehouse.core.times import HOUR_MS, MINUTE_MS, parse_timeframe
 from tapehouse.warehouse.spans import Span
 
-_MOST_EQUITY_ROWS = 50_000
+_FIRST_ROWS, _MOST_EQUITY_ROWS = 8, 50_000
 _EQUITY_INTERVALS_MS = (MINUTE_MS, 5 * MINUTE_MS)
 _NEEDS_TAPE, _BUFFER_FULL = Stop.NEEDS_TAPE.value, Stop.BUFFER_FULL.value
 
@@ -55,8 +54,8 @@ class SimulatedExchange:
                 f"A run takes at most {state.MAX_MARKETS} instruments and {state.MAX_LEGS} pairs of strategy and "
                 f"instrument; this one has {len(markets)} and {len(legs)}."
             )
-        # Mapped, so that only the pages which are used take memory.
-        self.state = x = view_as(Exchange, mmap.mmap(-1, dtype_of(Exchange).itemsize))
+        [x] = view_rows(Exchange, zeroed(Exchange))
+        self.state = x
         self.address = address_of(x)
         self._arrays: dict[int, Records] = {}
         self.tickets: Sequence[Ticket] = ()
@@ -75,10 +74,10 @@ class SimulatedExchange:
             leg.start_ms, leg.end_ms = given.window
             leg.may_buy, leg.may_sell = given.may_buy, given.may_sell
 
-        self._hold(x.fills, np.zeros(1024, FILL))
-        self._hold(x.trades, np.zeros(1024, TRADE))
+        self._hold(x.fills, np.zeros(_FIRST_ROWS, FILL))
+        self._hold(x.trades, np.zeros(_FIRST_ROWS, TRADE))
         rows = min((span.end_ms - span.start_ms) // x.rules.equity_interval_ms, _MOST_EQUITY_ROWS)
-        self._hold(x.rows, np.zeros(rows + 8, EQUITY))
+        self._hold(x.rows, np.zeros(rows + _FIRST_ROWS, EQUITY))
 
     def _open_market(self, index: int, terms: Terms, settings: Settings, span: Span) -> None:
         market, instrument = self.state.markets[index], terms.instrument
