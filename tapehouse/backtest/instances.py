@@ -24,13 +24,18 @@ def new_strategy(python: type[Strategy], params: Mapping[str, Any]) -> Strategy:
         for name, value in params.items()
     }
     strategy = python.__new__(python)
-    vars(strategy).update(own)
+    set_params(strategy, own)
     if python.__init__ is not Strategy.__init__:
         if not _takes(initialise := getattr(strategy, "__init__"), 0):  # noqa: B009
             raise StrategyError(f"{python.__name__}.__init__ gets no arguments. Make them class attributes.")
         initialise()
-        vars(strategy).update(own)
+        set_params(strategy, own)
     return strategy
+
+
+def set_params(strategy: Strategy, params: Mapping[str, Any]) -> None:
+    for name, value in params.items():
+        setattr(strategy, name, value)  # to touch its __dict__ would slow every later use of its attributes
 
 
 def check_callbacks(strategy: Strategy) -> None:

@@ -88,12 +88,11 @@ class Link:
     def next_request(self, action: int, leg: int, order_id: int = 0, side: int = 0) -> state.Request:
         x = self.state
         queued = x.queued
-        if not queued or queued == _QUEUE_ROOM:
-            if queued:
-                self.sync()
-                queued = 0
-            x.queue_ms = self.clock.now_ms
-            x.quiet_until_ms = 0
+        if queued == _QUEUE_ROOM:
+            self.sync()
+            queued = 0
+        if not queued:
+            x.queue_ms, x.quiet_until_ms = self.clock.now_ms, 0
         x.queued = queued + 1
         request = self._queue[queued]
         _pack_heading(request, 0, action, leg, order_id, side)

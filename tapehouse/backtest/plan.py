@@ -10,7 +10,7 @@ from typing import Any
 
 from tapehouse.backtest.config import RunConfig, StrategyConfig
 from tapehouse.backtest.data import Feed, MarketData
-from tapehouse.backtest.instances import check_callbacks, new_strategy
+from tapehouse.backtest.instances import check_callbacks, new_strategy, set_params
 from tapehouse.backtest.programs import Program, blaming_strategy, load_program
 from tapehouse.backtest.settings import Settings
 from tapehouse.core.errors import DataError, InputError
@@ -54,7 +54,7 @@ class Entry:
                 return [new_strategy(python, self.params) for _ in self.instruments]
             if len(self.instruments) > 1 and hasattr(code, "_seat"):
                 raise InputError(f"This {self.name} has run before, so it cannot be copied. Give a new one.")
-            vars(code).update(self.params)
+            set_params(code, self.params)
             return [code, *(copy.deepcopy(code) for _ in self.instruments[1:])]
 
 

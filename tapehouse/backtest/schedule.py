@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,9 @@ class Call(NamedTuple):
     function: Callable[[Bar], Any]
     cursor: Cursor
     followers: list[Cursor]
+
+
+_PlainCall: TypeAlias = tuple[Callable[[Bar], Any], Cursor, list[Cursor]]  # unpacked faster than a named one
 
 
 class Calls(NamedTuple):
@@ -41,20 +44,21 @@ class Calls(NamedTuple):
         return int(self.rows.searchsorted(row))
 
 
-def merged(schedules: Sequence[Calls], start_ms: int, end_ms: int) -> Iterator[Iterable[tuple[int, Call, int]]]:
+def merged(schedules: Sequence[Calls], start_ms: int, end_ms: int) -> Iterator[Iterable[tuple[int, _PlainCall, int]]]:
     """Chunks of (time, call, row), in order of time and then of `schedules`. Chunks keep a long run's memory flat."""
+    plain = [calls.call[:] for calls in schedules]
     chunks = sum(len(calls.rows) for calls in schedules) // _CHUNK_CALLS + 1
     step_ms = (end_ms - start_ms) // chunks + 1
     for from_ms in range(start_ms, end_ms + 1, step_ms) if schedules else ():
         rows = [calls.rows[calls.count_before(from_ms) : calls.count_before(from_ms + step_ms)] for calls in schedules]
         times_ms = np.concatenate([calls.close_ms(some) for calls, some in zip(schedules, rows, strict=True)])
         if len(schedules) == 1 and isinstance(rows[0], range):
-            yield zip(times_ms.tolist(), repeat(schedules[0].call), rows[0], strict=False)
+            yield zip(times_ms.tolist(), repeat(plain[0]), rows[0], strict=False)
             continue
         order = np.argsort(times_ms, kind="stable")
         owners = np.repeat(np.arange(len(schedules)), [len(some) for some in rows])[order].tolist()
         all_rows = np.concatenate(
             [np.arange(some.start, some.stop) if isinstance(some, range) else some for some in rows]
         )
-        calls = [schedules[owner].call for owner in owners]
+        calls = [plain[owner] for owner in owners]
         yield zip(times_ms[order].tolist(), calls, all_rows[order].tolist(), strict=True)
