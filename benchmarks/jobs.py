@@ -8,8 +8,7 @@ import pyarrow.parquet
 import workloads as w
 
 import tapehouse
-from tapehouse import Signals, Strategy
-from tapehouse.trading.indicators import crossings, sma
+from tapehouse import Signals, Strategy, indicators
 
 ACCOUNT = {"balance": w.CASH, "taker_fee": w.FEE, "maker_fee": w.FEE, "slippage": 0}
 BRACKET = {"stop_pct": 100 * w.STOP, "target_pct": 100 * w.TARGET}
@@ -22,7 +21,8 @@ class VectorisedCross(Strategy):
     slow: int = w.SLOW
 
     def signals(self, bars):
-        up, down = crossings(sma(bars.close, self.fast), sma(bars.close, self.slow))
+        fast, slow = indicators.sma(bars.close, self.fast), indicators.sma(bars.close, self.slow)
+        up, down = indicators.crossings(fast, slow)
         return Signals.where(long=up, short=down, quantity=w.SIZE, **BRACKET)
 
 
@@ -30,7 +30,9 @@ class CalledCross(Strategy):
     warmup_bars = w.SLOW - 1
 
     def on_start(self):
-        self.is_above = self.indicator(lambda bars: sma(bars.close, w.FAST) > sma(bars.close, w.SLOW))
+        self.is_above = self.indicator(
+            lambda bars: indicators.sma(bars.close, w.FAST) > indicators.sma(bars.close, w.SLOW)
+        )
         self.was_above = None
 
     def on_bar(self, bar):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+import tapehouse
 from tapehouse import Warehouse
 from tapehouse.backtest.settings import Settings
 from tapehouse.cli import COMMANDS, main
@@ -59,3 +60,10 @@ def test_every_page_command_and_setting_is_mentioned():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
     assert [name for section in COMMANDS.values() for name in section if f"tapehouse {name}" not in manual] == []
     assert [name for name in Settings.model_fields if not re.search(rf"`{name}\b", manual)] == []
+
+
+def test_the_manual_uses_the_public_api_alone_and_lists_all_of_it():
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
+    listing = next(page for page in PAGES if page.name == "python-api.md").read_text("utf-8")
+    assert re.findall(r"(?:from|import) tapehouse\.\w+", manual) == []
+    assert [name for name in tapehouse.__all__ if f"`{name}`" not in listing or not getattr(tapehouse, name)] == []

@@ -15,8 +15,8 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, Validation
 from tapehouse.backtest.settings import Settings
 from tapehouse.backtest.sweep_settings import SweepSettings
 from tapehouse.core.errors import InputError, did_you_mean
+from tapehouse.core.settings import FrozenSettings
 from tapehouse.core.times import parse_moment, parse_range, parse_timeframe
-from tapehouse.trading.orderflow_settings import FrozenSettings
 
 _Model = TypeVar("_Model", bound=BaseModel)
 

@@ -8,10 +8,11 @@ from pydantic import Field, field_validator, model_validator
 
 from tapehouse.backtest.book.settings import ReplaySettings
 from tapehouse.core.instrument import MarginTier, Market
+from tapehouse.core.settings import FrozenSettings
 from tapehouse.core.times import HOUR_MS, MINUTE_MS, parse_timeframe
 from tapehouse.trading.exit_plan import ExitPlan
 from tapehouse.trading.gate_settings import GateSettings
-from tapehouse.trading.orderflow_settings import FrozenSettings, OrderflowSettings
+from tapehouse.trading.orderflow_settings import OrderflowSettings
 
 DEFAULT_LEVERAGE = 10.0
 DEFAULT_FUNDING_RATE = 0.0001

@@ -11,6 +11,7 @@ import numpy as np
 from tapehouse.backtest.account import Terms, leverage_of, terms_of, wallet_currency
 from tapehouse.backtest.deciding import decide_ahead
 from tapehouse.backtest.exchange.driver import LegTerms, SimulatedExchange
+from tapehouse.backtest.exchange.loop import run as run_exchange
 from tapehouse.backtest.exchange.state import NEVER, Action, Stop
 from tapehouse.backtest.gatekeeper import Gatekeeper
 from tapehouse.backtest.legs import RunLeg, leg_terms, make_legs
@@ -22,6 +23,7 @@ from tapehouse.backtest.schedule import Call, Calls, merged
 from tapehouse.backtest.signal_table import in_order_of_time, place_signal, to_requests
 from tapehouse.core.book import NS_PER_MS
 from tapehouse.core.errors import DataError, InputError, StrategyError
+from tapehouse.core.jit import is_compiled
 from tapehouse.core.ledger import Records
 from tapehouse.core.times import MINUTE_MS, bucket_start, format_time
 from tapehouse.trading.desk import Desk, Seat
@@ -64,6 +66,10 @@ class Simulation:
     def __init__(self, plan: Plan, *, check: bool = True) -> None:
         if plan.replays_book and not self.replays_book:
             raise InputError("The run replays the order book, which this command cannot do.")
+        if not is_compiled(run_exchange):
+            from tapehouse.backtest.compiling import compile_kernels
+
+            compile_kernels()
         self.plan, self._check = plan, check
         settings = plan.settings
         self.markets = {listed: terms_of(feed, settings, plan.span) for listed, feed in plan.feeds.items()}

@@ -7,6 +7,7 @@ again, and gives slower code.
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
@@ -28,6 +29,12 @@ def kernel(function: _Function) -> _Function:
     dispatcher = numba.jit(**_OPTIONS, nogil=True, pipeline_class=_KernelCompiler)(function)
     dispatcher._cache = KernelCache(function)
     return cast(_Function, dispatcher)
+
+
+def is_compiled(function: Callable[..., Any]) -> bool:
+    """Whether a kernel is in memory, or in the cache."""
+    dispatcher = cast(CPUDispatcher, function)
+    return bool(dispatcher.overloads) or Path(dispatcher._cache.cache_path).is_dir()
 
 
 def subroutine(function: _Function) -> _Function:

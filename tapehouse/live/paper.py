@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import logging
 import math
+import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from tapehouse.analytics.result import BacktestResult
 from tapehouse.backtest.book.settings import latency_us_of
 from tapehouse.backtest.config import RunConfig
 from tapehouse.backtest.data import MarketData
+from tapehouse.backtest.engine import BacktestEngine
 from tapehouse.backtest.growing import GrowingBookSimulation, GrowingSimulation
 from tapehouse.backtest.outcome import record_of
 from tapehouse.backtest.outputs import Outputs
@@ -151,7 +154,7 @@ class PaperTrader:
 
 def trade_on_paper(
     warehouse: Warehouse,
-    config: RunConfig,
+    config: RunConfig | Mapping[str, Any] | str | os.PathLike[str],
     *,
     seconds: float | None = None,
     stop: threading.Event | None = None,
@@ -159,7 +162,8 @@ def trade_on_paper(
     base_url: str | None = None,
     outputs: Outputs | None = None,
 ) -> BacktestResult:
-    """Trade for `seconds`, or until `stop` is set. It takes no keys and sends no orders."""
+    """Trade a config, as `run_config` takes it, for `seconds` or until `stop` is set. It sends no orders."""
+    config = BacktestEngine(warehouse).complete(config)
     with warehouse.connect(write=True):  # a file that cannot be written should say so now, not a minute later
         trader = PaperTrader(warehouse, config, outputs)
     feed = BinanceFeed(trader.instruments, stream_url=stream_url, base_url=base_url)

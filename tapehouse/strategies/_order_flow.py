@@ -7,11 +7,10 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import ClassVar
 
+from tapehouse import Regime, Strategy
 from tapehouse.core.times import SECOND_MS
 from tapehouse.trading.context import CONTEXT_FEATURES
-from tapehouse.trading.orderflow_settings import Regime
 from tapehouse.trading.orders import ExitOptions
-from tapehouse.trading.strategy import Strategy
 from tapehouse.trading.views import Orderflow
 
 TRENDS = frozenset({Regime.TREND_UP, Regime.TREND_DOWN})

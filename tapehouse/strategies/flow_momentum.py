@@ -1,7 +1,7 @@
 """An order-flow strategy that needs only trades, or klines with taker volume."""
 
+from tapehouse import Regime
 from tapehouse.strategies._order_flow import TRENDS, OrderflowStrategy, side_beyond
-from tapehouse.trading.orderflow_settings import Regime
 from tapehouse.trading.orders import ExitOptions
 from tapehouse.trading.views import Orderflow
 

@@ -5,9 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from tapehouse.trading.orders import Fill, Order
-from tapehouse.trading.strategy import Strategy
-from tapehouse.trading.views import Bar
+from tapehouse import Bar, Fill, Order, Strategy
 
 
 @dataclass

@@ -2,8 +2,7 @@
 
 import math
 
-from tapehouse.trading.book_view import Book
-from tapehouse.trading.strategy import Strategy
+from tapehouse import Book, Strategy
 
 
 class JoinBid(Strategy):

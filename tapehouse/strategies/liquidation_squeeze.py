@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
+from tapehouse import Regime
 from tapehouse.strategies._order_flow import ContextStrategy, bracket, side_beyond
-from tapehouse.trading.orderflow_settings import Regime
 from tapehouse.trading.orders import ExitOptions
 from tapehouse.trading.views import Orderflow
 

@@ -1,8 +1,6 @@
 """Needs a recorded order book."""
 
-from tapehouse.trading.book_view import Book
-from tapehouse.trading.orders import Order
-from tapehouse.trading.strategy import Strategy
+from tapehouse import Book, Order, Strategy
 
 
 class MarketMaker(Strategy):

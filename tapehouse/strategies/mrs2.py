@@ -6,10 +6,9 @@ from typing import Literal
 from pydantic import ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt, with_config
 from typing_extensions import TypedDict
 
-from tapehouse.trading.indicators import moving_average
-from tapehouse.trading.orders import ExitOptions, Fill, Order
-from tapehouse.trading.strategy import Strategy
-from tapehouse.trading.views import Bar, Indicator
+from tapehouse import Bar, Fill, Order, Strategy, indicators
+from tapehouse.trading.orders import ExitOptions
+from tapehouse.trading.views import Indicator
 
 LONG, SHORT = 1, -1
 
@@ -77,9 +76,8 @@ class Mrs2(Strategy):
 
     def follow(self, side: int, given: Level) -> Quote:
         level = PLAIN_LEVEL | given
-        prices = self.indicator(
-            lambda bars: level["multiplier"] * moving_average(bars, level["average"], level["length"], level["source"])
-        )
+        average = level["average"], level["length"], level["source"]
+        prices = self.indicator(lambda bars: level["multiplier"] * indicators.moving_average(bars, *average))
         return Quote(side, level, prices)
 
     @property

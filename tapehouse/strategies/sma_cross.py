@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from tapehouse.core.market import Bars, Ints
-from tapehouse.trading.indicators import crossings, sma
-from tapehouse.trading.strategy import Strategy
-from tapehouse.trading.views import Bar
+from tapehouse import Bar, Bars, Strategy, indicators
+from tapehouse.core.market import Ints
 
 
 class SmaCross(Strategy):
@@ -24,7 +22,8 @@ class SmaCross(Strategy):
         self.cross = self.indicator(self.cross_direction)
 
     def cross_direction(self, bars: Bars) -> Ints:
-        up, down = crossings(sma(bars.close, self.fast), sma(bars.close, self.slow))
+        fast, slow = indicators.sma(bars.close, self.fast), indicators.sma(bars.close, self.slow)
+        up, down = indicators.crossings(fast, slow)
         return np.where(down, -1, up)
 
     def on_bar(self, bar: Bar) -> None:

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
+from tapehouse import Regime, indicators
 from tapehouse.strategies._order_flow import TRENDS, ContextStrategy, bracket, for_side
-from tapehouse.trading.indicators import highest, lowest, sma, true_range
-from tapehouse.trading.orderflow_settings import Regime
 from tapehouse.trading.orders import ExitOptions
 from tapehouse.trading.views import Orderflow
 
@@ -34,10 +33,10 @@ class VolumeBreakout(ContextStrategy):
 
     def on_start(self) -> None:
         super().on_start()
-        self.ceiling = self.indicator(lambda bars: highest(bars.high, self.range_bars), "5m")
-        self.floor = self.indicator(lambda bars: lowest(bars.low, self.range_bars), "5m")
+        self.ceiling = self.indicator(lambda bars: indicators.highest(bars.high, self.range_bars), "5m")
+        self.floor = self.indicator(lambda bars: indicators.lowest(bars.low, self.range_bars), "5m")
         self.delta = self.indicator(lambda bars: bars.buy_volume - bars.sell_volume, "5m")
-        self.atr = self.indicator(lambda bars: sma(true_range(bars), self.atr_bars), "5m")
+        self.atr = self.indicator(lambda bars: indicators.sma(indicators.true_range(bars), self.atr_bars), "5m")
 
     def side_from_trades(self, flow: Orderflow) -> int:
         if not flow.volume_zscore >= self.min_volume_zscore:

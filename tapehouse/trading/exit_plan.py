@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from tapehouse.trading.orderflow_settings import FrozenSettings
+from tapehouse.core.settings import FrozenSettings
 
 
 class ExitRules(FrozenSettings):

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from tapehouse.trading.orderflow_settings import FrozenSettings
+from tapehouse.core.settings import FrozenSettings
 
 ModelKind: TypeAlias = Literal["logistic", "forest", "boosting"]
 Share = Annotated[float, Field(ge=0, le=1)]

@@ -5,7 +5,9 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from tapehouse.core.settings import FrozenSettings
 
 FEATURE_NAMES = (
     "cvd_1m",
@@ -48,10 +50,6 @@ class Regime(IntEnum):
     RANGE = 3
     EXPANSION = 4
     COMPRESSION = 5
-
-
-class FrozenSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class RegimeSettings(FrozenSettings):

@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import duckdb
 
 from tapehouse.core.errors import InputError
+from tapehouse.core.times import Moment, parse_range
 from tapehouse.warehouse.access import Connection
 from tapehouse.warehouse.gate import gate_of
+from tapehouse.warehouse.spans import ALL_TIME
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
-    from tapehouse.core.times import Moment
+    from tapehouse.core.market import Bars
     from tapehouse.warehouse.importing import ImportReport, Paths
     from tapehouse.warehouse.ingesting import IngestReport
 
@@ -68,6 +70,18 @@ class Warehouse:
     def arrow(self, sql: str, params: Parameters = None) -> pa.Table:
         with self.execute(sql, params) as result:
             return result.to_arrow_table()
+
+    def bars(
+        self, symbol: str, start: Moment | None = None, end: Moment | None = None, *, exchange: str | None = None
+    ) -> Bars:
+        """One instrument's 1m bars as NumPy columns, for indicators. A minute without trades has none."""
+        from tapehouse.warehouse.reading import find_instruments, read_bars
+
+        instrument, *others = find_instruments(self, symbol, exchange)
+        if others:
+            raise InputError(f"{symbol} names {1 + len(others)} instruments, and bars are of one. Name that one.")
+        start_ms, end_ms = parse_range(start, end)
+        return read_bars(self, instrument, start_ms or ALL_TIME.start_ms, end_ms or ALL_TIME.end_ms)
 
     def ingest(
         self,

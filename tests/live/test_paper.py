@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from tapehouse import BacktestEngine, Warehouse
-from tapehouse.backtest.config import RunConfig
 from tapehouse.live import feed, paper
 from tests.live.loopback import WAIT_SECONDS, LoopbackBinance, read_recording
 
@@ -90,7 +89,7 @@ def streaming(monkeypatch):
 
 def on_paper_and_again(db, streaming, server, strategy, exchange="binance-spot", settings=None, **entry):
     entry |= {"strategy": strategy, "symbol": "BTCUSDT", "exchange": exchange}
-    config = RunConfig(settings={"market": "linear"} | (settings or {}), strategies=[entry])
+    config = {"settings": {"market": "linear"} | (settings or {}), "strategies": [entry]}
     stop, steps = streaming(server)
     with server:
         live = paper.trade_on_paper(Warehouse(db), config, stop=stop, stream_url=server.stream_url)

@@ -131,3 +131,14 @@ def test_reading_makes_no_file_and_writing_does(cli, db):
 )
 def test_mistakes_get_a_message(cli, arguments, message):
     assert message in cli("sql", *arguments, status=2).stderr
+
+
+def test_bars_come_as_columns_of_one_instrument(warehouse, tmp_path):
+    rows = "".join(f"2024-01-0{day} 12:00,{day},{day},{day},{day},1\n" for day in (1, 2, 3))
+    (tmp_path / "bars.csv").write_text("time,open,high,low,close,volume\n" + rows, encoding="utf-8")
+    for symbol in ("A", "B"):
+        warehouse.import_files(tmp_path / "bars.csv", symbol=symbol)
+    assert warehouse.bars("a").close.tolist() == [1, 2, 3]
+    assert warehouse.bars("A", "2024-01-02", "2024-01-02").close.tolist() == [2]
+    with pytest.raises(InputError, match="names 2 instruments"):
+        warehouse.bars("*")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Final, Literal
 from pydantic import BeforeValidator, Field
 
 from tapehouse.core.errors import InputError
-from tapehouse.trading.orderflow_settings import FrozenSettings
+from tapehouse.core.settings import FrozenSettings
 
 if TYPE_CHECKING:
     from tapehouse.backtest.settings import Settings

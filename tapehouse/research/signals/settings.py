@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from pydantic import BeforeValidator, Field, model_validator
 
 from tapehouse.backtest.settings import Settings
+from tapehouse.core.settings import FrozenSettings
 from tapehouse.trading.exit_plan import ExitRules
-from tapehouse.trading.orderflow_settings import FrozenSettings
 
 Action: TypeAlias = Literal["enter", "tighten", "invert", "veto"]
 
