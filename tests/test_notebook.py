@@ -44,8 +44,8 @@ def test_a_list_shows_as_a_table(demo_db, kind):
     assert re.search(r"<td[^>]*>[^<]*DEMO", TABLES[kind](Warehouse(demo_db))._repr_html_())
 
 
-def test_signals_show_as_a_table_in_which_a_channel_stays_text(demo_db):
-    calls = [{"time": "2024-01-05 10:00", "symbol": "DEMOAUSDT", "side": "long", "channel": "<b>tips"}]
+def test_signals_show_as_a_table_in_which_a_symbol_stays_text(demo_db):
+    calls = [{"time": "2024-01-05 10:00", "symbol": symbol, "side": "long"} for symbol in ("DEMOAUSDT", "<B>TIP")]
     shown = SignalTester(demo_db, offline=True).backtest(calls)._repr_html_()
     assert "<td>DEMOAUSDT</td>" in shown
-    assert "&lt;b&gt;tips" in shown
+    assert "&lt;B&gt;TIP" in shown

@@ -69,8 +69,8 @@ def test_runs_are_held_back_when_memory_is_short_and_retried_when_it_ran_out(mon
 
 # A worker on which opening any warehouse fails, as on another machine.
 BLIND_WORKER = """
-from tapehouse.warehouse import access
-access.Gate.connect = None
+from tapehouse.warehouse import gate
+gate.Gate.connect = None
 from distributed.cli.dask_worker import main
 main()
 """
@@ -91,7 +91,7 @@ def cluster(tmp_path_factory):
     """A scheduler's `address`, and its two `workers`, which are processes."""
     distributed = pytest.importorskip("distributed")
     with (
-        distributed.LocalCluster(0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as scheduler,
+        distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as scheduler,
         distributed.Client(scheduler, set_as_default=False) as client,
         ExitStack() as stopping,
     ):
@@ -101,6 +101,7 @@ def cluster(tmp_path_factory):
         for worker in workers:
             stopping.callback(worker.kill)
         client.wait_for_workers(2, timeout=300)
+        assert set(client.run(os.getpid).values()) == {worker.pid for worker in workers}
         yield SimpleNamespace(address=scheduler.scheduler_address, workers=workers)
 
 

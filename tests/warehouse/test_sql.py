@@ -134,11 +134,11 @@ def test_mistakes_get_a_message(cli, arguments, message):
 
 
 def test_bars_come_as_columns_of_one_instrument(warehouse, tmp_path):
-    rows = "".join(f"2024-01-0{day} 12:00,{day},{day},{day},{day},1\n" for day in (1, 2, 3))
+    rows = "".join(f"2024-01-01 12:0{n},{n},{n},{n},{n},1\n" for n in (1, 2, 3))
     (tmp_path / "bars.csv").write_text("time,open,high,low,close,volume\n" + rows, encoding="utf-8")
     for symbol in ("A", "B"):
         warehouse.import_files(tmp_path / "bars.csv", symbol=symbol)
     assert warehouse.bars("a").close.tolist() == [1, 2, 3]
-    assert warehouse.bars("A", "2024-01-02", "2024-01-02").close.tolist() == [2]
+    assert warehouse.bars("A", "2024-01-01 12:02", "2024-01-01 12:03").close.tolist() == [2]
     with pytest.raises(InputError, match="names 2 instruments"):
         warehouse.bars("*")
