@@ -26,14 +26,14 @@ _LINGER_SECONDS = 0.5
 
 
 class Gate:
-    """This process's use of one file: any number of reading threads, or one writing thread."""
+    """This process's use of one file: any number of reading threads, or one thread alone, as a writer is."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._changed = threading.Condition()
         self._users = 0
-        self._is_writing = False
-        self._waiting_writers = 0
+        self._is_writing = self._is_alone = False
+        self._waiting_for_all = 0
         self._root: Connection | None = None
         self._sandbox: Connection | None = None
         self._thread = threading.local()
@@ -42,14 +42,14 @@ class Gate:
         self._is_overdue = False
 
     @contextmanager
-    def connect(self, write: bool, wait_seconds: float | None = None) -> Iterator[Connection]:
+    def connect(self, write: bool, wait_seconds: float | None = None, *, alone: bool = False) -> Iterator[Connection]:
         if held := getattr(self._thread, "connection", None):
             if write and not self._is_writing:
                 raise RuntimeError("A write cannot start inside a read: open the outer connection with write=True.")
             yield held
             return
         with interruptible():
-            root = self._enter(write, lock_wait_seconds() if wait_seconds is None else wait_seconds)
+            root = self._enter(write, write or alone, lock_wait_seconds() if wait_seconds is None else wait_seconds)
         try:
             with interruptible(), root.cursor() as self._thread.connection:
                 yield self._thread.connection
@@ -87,21 +87,19 @@ class Gate:
                 self._lingerers -= 1
                 self._close_if_done()
 
-    def _enter(self, write: bool, wait_seconds: float) -> Connection:
+    def _enter(self, write: bool, alone: bool, wait_seconds: float) -> Connection:
         with self._changed:
-            self._waiting_writers += write
+            self._waiting_for_all += alone
             try:
-                self._changed.wait_for(
-                    lambda: not self._users if write else not self._is_writing and not self._waiting_writers
-                )
+                self._changed.wait_for(lambda: not (self._users if alone else self._is_alone or self._waiting_for_all))
                 if write:
                     self._close()
                 self._root = self._root or (open_to_write if write else open_to_read)(self._path, wait_seconds)
             finally:
-                self._waiting_writers -= write
+                self._waiting_for_all -= alone
                 self._changed.notify_all()
             self._users += 1
-            self._is_writing = write
+            self._is_writing, self._is_alone = write, alone
             return self._root
 
     def _leave(self) -> None:
@@ -113,7 +111,7 @@ class Gate:
     def _close_if_done(self) -> None:
         if self._users or not self._root:
             return
-        if self._is_writing or not self._lingerers:
+        if self._is_alone or not self._lingerers:
             self._close()
         elif self._is_overdue:
             self._close()
@@ -133,7 +131,7 @@ class Gate:
         if self._timer:
             self._timer.cancel()
         self._root = self._sandbox = self._timer = None
-        self._is_writing = self._is_overdue = False
+        self._is_writing = self._is_alone = self._is_overdue = False
         for connection in opened:
             connection.close()
 

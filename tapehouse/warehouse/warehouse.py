@@ -55,6 +55,10 @@ class Warehouse:
         """For a block of many small reads: between them the file stays open, for half a second at a time."""
         return gate_of(self.path).lingering()
 
+    def attaching(self) -> AbstractContextManager[Connection]:
+        """For a block that opens the file by other means. Closing it ends the process's lock, so no reader may stay."""
+        return gate_of(self.path).connect(write=False, alone=True)
+
     def sandbox(self) -> AbstractContextManager[Connection]:
         """A connection for untrusted SQL: read-only, with no access to other files and its settings locked.
 

@@ -128,3 +128,14 @@ def test_another_process_can_write_while_this_one_lingers(notes, keeps_reading):
             while keeps_reading and it.poll() is None:
                 rows(notes, "FROM notes")
         assert rows(notes, "FROM notes") == [(1,)]
+
+
+def test_the_file_is_locked_again_after_a_query_has_attached_it(notes, monkeypatch):
+    monkeypatch.setattr(gate, "_LINGER_SECONDS", 600)
+    with notes.lingering():
+        rows(notes, "FROM notes")
+        with notes.attaching(), duckdb.connect() as other:
+            other.execute(f"ATTACH '{notes.path}' (READ_ONLY)")
+        with notes.connect():
+            command = [sys.executable, "-c", "import duckdb, sys; duckdb.connect(sys.argv[1])", notes.path]
+            assert "lock" in subprocess.run(command, capture_output=True, text=True).stderr

@@ -6,7 +6,6 @@ import copy
 import hashlib
 import os
 import random
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -35,8 +34,6 @@ if TYPE_CHECKING:
     from tapehouse.trading.history import History
     from tapehouse.warehouse.warehouse import Warehouse
 
-# Closing a file ends every lock that the process holds on it, so only one sandbox at a time opens the warehouse.
-_ATTACHMENT = threading.Lock()
 _MOST_THREADS = 8
 
 
@@ -203,8 +200,7 @@ class SqlStrategy:
             mentions, path = replace(self._mentions, words=set(self._mentions.words)), None
             reading = Reading(mentions, dict(self._file_sources))
             if warehouse is not None and self._needs_warehouse and warehouse.path.exists():
-                stack.enter_context(_ATTACHMENT)
-                stack.enter_context(warehouse.connect())
+                stack.enter_context(warehouse.attaching())
                 path = warehouse.path
             sandbox = stack.enter_context(Sandbox(path))
             Catalog(sandbox.connection, sandbox.database).resolve(reading, self._header.tables, self.name)

@@ -120,7 +120,8 @@ def run_study(
         f"SELECT time, 'long' AS side, (\n{expression}\n) AS feature_value FROM bars", "The study", Path()
     )
     found = find_held(warehouse, symbols, exchange, start, end)
-    observed = [_observe(query, read_history(warehouse, held), warehouse, timeframe_ms) for held in found]
+    with warehouse.lingering():
+        observed = [_observe(query, read_history(warehouse, held), warehouse, timeframe_ms) for held in found]
     if not (observed := [one for one in observed if len(one.values)]):
         raise DataError(
             f"{expression} is NULL on every bar. A feature is NULL where its data is not held: see tapehouse status."

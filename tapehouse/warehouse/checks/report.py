@@ -50,15 +50,18 @@ def check(
     everything = held_series(warehouse, symbols, exchange)
     groups = [list(group) for _, group in groupby(everything, key=lambda series: series.instrument_id)]
     findings = []
-    for done, group in enumerate(groups):
-        instrument = group[0].instrument
-        progress(done, len(groups), str(instrument))
-        faults = _find_faults(warehouse, {series.dataset: series for series in group}, start_ms, end_ms)
-        for dataset, fault in sorted(faults, key=lambda found: found[1].span):
-            mend = _mend(instrument, dataset, fault)
-            findings.append(
-                Finding(instrument.exchange, instrument.symbol, dataset, fault.kind, *fault.span, fault.detail, mend)
-            )
+    with warehouse.lingering():
+        for done, group in enumerate(groups):
+            instrument = group[0].instrument
+            progress(done, len(groups), str(instrument))
+            faults = _find_faults(warehouse, {series.dataset: series for series in group}, start_ms, end_ms)
+            for dataset, fault in sorted(faults, key=lambda found: found[1].span):
+                mend = _mend(instrument, dataset, fault)
+                findings.append(
+                    Finding(
+                        instrument.exchange, instrument.symbol, dataset, fault.kind, *fault.span, fault.detail, mend
+                    )
+                )
     return findings
 
 
