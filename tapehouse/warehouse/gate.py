@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
 
+from tapehouse.core.errors import InputError
 from tapehouse.warehouse.access import (
     LOCK_POLL_SECONDS,
     Connection,
     WarehouseWriteError,
     interruptible,
     lock_wait_seconds,
-    open_sandbox,
     open_to_read,
     open_to_write,
 )
@@ -26,30 +26,30 @@ _LINGER_SECONDS = 0.5
 
 
 class Gate:
-    """This process's use of one file: any number of reading threads, or one thread alone, as a writer is."""
+    """This process's use of one file: any number of reading threads, or one writing thread."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._changed = threading.Condition()
         self._users = 0
-        self._is_writing = self._is_alone = False
-        self._waiting_for_all = 0
+        self._is_writing = False
+        self._waiting_writers = 0
         self._root: Connection | None = None
-        self._sandbox: Connection | None = None
+        self._attachments: dict[Callable[[Path], Connection], Connection] = {}
         self._thread = threading.local()
         self._lingerers = 0
         self._timer: threading.Timer | None = None
         self._is_overdue = False
 
     @contextmanager
-    def connect(self, write: bool, wait_seconds: float | None = None, *, alone: bool = False) -> Iterator[Connection]:
+    def connect(self, write: bool, wait_seconds: float | None = None) -> Iterator[Connection]:
         if held := getattr(self._thread, "connection", None):
             if write and not self._is_writing:
                 raise RuntimeError("A write cannot start inside a read: open the outer connection with write=True.")
             yield held
             return
         with interruptible():
-            root = self._enter(write, write or alone, lock_wait_seconds() if wait_seconds is None else wait_seconds)
+            root = self._enter(write, lock_wait_seconds() if wait_seconds is None else wait_seconds)
         try:
             with interruptible(), root.cursor() as self._thread.connection:
                 yield self._thread.connection
@@ -64,16 +64,16 @@ class Gate:
             self._leave()
 
     @contextmanager
-    def sandbox(self) -> Iterator[Connection]:
+    def attached(self, attach: Callable[[Path], Connection]) -> Iterator[Connection]:
         with self.connect(write=False):
             if self._is_writing:
-                raise RuntimeError("A sandbox cannot open inside a write.")
+                raise InputError("A sandbox or a SQL strategy cannot read the warehouse inside `connect(write=True)`.")
             with self._changed:
                 # Kept until the last reader leaves: closing any handle on a file drops the process's lock on it.
-                self._sandbox = self._sandbox or open_sandbox(self._path)
-                cursor = self._sandbox.cursor()
+                if attach not in self._attachments:
+                    self._attachments[attach] = attach(self._path)
+                cursor = self._attachments[attach].cursor()
             with cursor:
-                cursor.execute("USE warehouse")
                 yield cursor
 
     @contextmanager
@@ -87,19 +87,19 @@ class Gate:
                 self._lingerers -= 1
                 self._close_if_done()
 
-    def _enter(self, write: bool, alone: bool, wait_seconds: float) -> Connection:
+    def _enter(self, write: bool, wait_seconds: float) -> Connection:
         with self._changed:
-            self._waiting_for_all += alone
+            self._waiting_writers += write
             try:
-                self._changed.wait_for(lambda: not (self._users if alone else self._is_alone or self._waiting_for_all))
+                self._changed.wait_for(lambda: not (self._users if write else self._is_writing or self._waiting_writers))
                 if write:
                     self._close()
                 self._root = self._root or (open_to_write if write else open_to_read)(self._path, wait_seconds)
             finally:
-                self._waiting_for_all -= alone
+                self._waiting_writers -= write
                 self._changed.notify_all()
             self._users += 1
-            self._is_writing, self._is_alone = write, alone
+            self._is_writing = write
             return self._root
 
     def _leave(self) -> None:
@@ -111,7 +111,7 @@ class Gate:
     def _close_if_done(self) -> None:
         if self._users or not self._root:
             return
-        if self._is_alone or not self._lingerers:
+        if self._is_writing or not self._lingerers:
             self._close()
         elif self._is_overdue:
             self._close()
@@ -127,11 +127,11 @@ class Gate:
                 self._close_if_done()
 
     def _close(self) -> None:
-        opened = filter(None, (self._sandbox, self._root))
+        opened = filter(None, (*self._attachments.values(), self._root))
         if self._timer:
             self._timer.cancel()
-        self._root = self._sandbox = self._timer = None
-        self._is_writing = self._is_alone = self._is_overdue = False
+        self._root, self._timer, self._attachments = None, None, {}
+        self._is_writing = self._is_overdue = False
         for connection in opened:
             connection.close()
 

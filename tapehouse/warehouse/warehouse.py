@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -12,7 +12,7 @@ import duckdb
 
 from tapehouse.core.errors import InputError
 from tapehouse.core.times import Moment, parse_range
-from tapehouse.warehouse.access import Connection
+from tapehouse.warehouse.access import Connection, open_sandbox
 from tapehouse.warehouse.gate import gate_of
 from tapehouse.warehouse.spans import ALL_TIME
 
@@ -55,16 +55,19 @@ class Warehouse:
         """For a block of many small reads: between them the file stays open, for half a second at a time."""
         return gate_of(self.path).lingering()
 
-    def attaching(self) -> AbstractContextManager[Connection]:
-        """For a block that opens the file by other means. Closing it ends the process's lock, so no reader may stay."""
-        return gate_of(self.path).connect(write=False, alone=True)
+    def attached(self, attach: Callable[[Path], Connection]) -> AbstractContextManager[Connection]:
+        """A cursor on the database in which `attach` attaches the file to read. Readers at one time share it."""
+        return gate_of(self.path).attached(attach)
 
-    def sandbox(self) -> AbstractContextManager[Connection]:
+    @contextmanager
+    def sandbox(self) -> Iterator[Connection]:
         """A connection for untrusted SQL: read-only, with no access to other files and its settings locked.
 
         Temporary tables and views, and what is registered on it, are its own.
         """
-        return gate_of(self.path).sandbox()
+        with self.attached(open_sandbox) as cursor:
+            cursor.execute("USE warehouse")
+            yield cursor
 
     def query(self, sql: str, params: Parameters = None) -> pd.DataFrame:
         with self.execute(sql, params) as result:

@@ -7,7 +7,11 @@ from contextlib import contextmanager
 import duckdb
 import pytest
 
+from tapehouse.backtest.sql.strategy import SqlStrategy
 from tapehouse.core.errors import InputError
+from tapehouse.core.instrument import Instrument
+from tapehouse.core.market import Bars
+from tapehouse.trading.history import History
 from tapehouse.warehouse import access, gate, schema
 from tests.warehouse.rows import rows
 
@@ -28,6 +32,18 @@ def held_elsewhere(path):
     ) as holder:
         holder.stdout.readline()
         yield holder
+
+
+def is_locked(warehouse):
+    command = [sys.executable, "-c", "import duckdb, sys; duckdb.connect(sys.argv[1])", warehouse.path]
+    return "lock" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def run_strategy_on_notes(warehouse, *symbols):
+    query = "-- table notes timeless\nSELECT time, 'long' AS side, n + 1 AS quantity FROM bars, notes"
+    histories = [History(Instrument("custom", symbol), Bars([0], *[[1.0]] * 5)) for symbol in symbols]
+    tables = SqlStrategy(query, "notes.sql", warehouse.path.parent).signals({}, histories, 60_000, warehouse)
+    return [table.columns["quantity"].tolist() for table in tables]
 
 
 def test_a_locked_file_is_waited_for_and_its_holder_named(notes, monkeypatch, caplog):
@@ -134,8 +150,23 @@ def test_the_file_is_locked_again_after_a_query_has_attached_it(notes, monkeypat
     monkeypatch.setattr(gate, "_LINGER_SECONDS", 600)
     with notes.lingering():
         rows(notes, "FROM notes")
-        with notes.attaching(), duckdb.connect() as other:
-            other.execute(f"ATTACH '{notes.path}' (READ_ONLY)")
+        run_strategy_on_notes(notes, "A")
         with notes.connect():
-            command = [sys.executable, "-c", "import duckdb, sys; duckdb.connect(sys.argv[1])", notes.path]
-            assert "lock" in subprocess.run(command, capture_output=True, text=True).stderr
+            assert is_locked(notes)
+
+
+def test_a_strategy_runs_in_threads_inside_a_connection_which_keeps_its_lock(notes):
+    with ThreadPoolExecutor(1) as pool, notes.connect():
+        assert pool.submit(run_strategy_on_notes, notes, "A", "B").result(timeout=60) == [[1], [1]]
+        assert run_strategy_on_notes(notes, "A") == [[1]]
+        assert is_locked(notes)
+    notes.query("UPDATE notes SET n = 5")
+    assert run_strategy_on_notes(notes, "A") == [[6]]
+    assert not is_locked(notes)
+
+
+def test_a_strategy_cannot_end_the_lock_of_a_write(notes):
+    with notes.connect(write=True):
+        with pytest.raises(InputError, match=r"inside `connect\(write=True\)`"):
+            run_strategy_on_notes(notes, "A")
+        assert is_locked(notes)

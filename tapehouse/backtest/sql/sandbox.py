@@ -15,6 +15,7 @@ from tapehouse.backtest.sql.sources import Source
 from tapehouse.warehouse.access import quote, quote_name
 
 _CREATE = re.compile(r"^CREATE\s+(OR\s+REPLACE\s+)?", re.MULTILINE)
+_WAREHOUSE = f"held_{secrets.token_hex(8)}"
 
 
 class Distortion(NamedTuple):
@@ -29,12 +30,12 @@ class Distortion(NamedTuple):
 class Sandbox:
     """The query can reach only views. What they stand on bears a name that it cannot know."""
 
-    def __init__(self, warehouse: Path | None = None) -> None:
+    def __init__(self, attached: duckdb.DuckDBPyConnection | None = None) -> None:
+        """`attached` is a cursor of its own on a database from `attach_warehouse`."""
         self._secret = f"held_{secrets.token_hex(8)}"
-        self.database = self._secret if warehouse else None
+        self.database = _WAREHOUSE if attached else None
         """The name under which the warehouse is attached."""
-        attach = f"ATTACH {quote(warehouse)} AS {self._secret} (READ_ONLY);"
-        self.connection = _locked_database(attach) if warehouse else _shared_database().cursor()
+        self.connection = attached or _shared_database().cursor()
         self._relations: list[tuple[Source, str]] = []
 
     def __enter__(self) -> Self:
@@ -85,12 +86,16 @@ class Sandbox:
         name, rows = table.name, f"FROM {table.relation.format()} WHERE {table.known_by(end_ms)}"
         if name.startswith("stored_"):
             name = "the warehouse's market data"
-            rows = f"SELECT * EXCLUDE (source, landed_at) FROM {self._secret}.stored_coverage WHERE start_ms < {end_ms}"
+            rows = f"SELECT * EXCLUDE (source, landed_at) FROM {_WAREHOUSE}.stored_coverage WHERE start_ms < {end_ms}"
         [(count, total)] = self.connection.execute(f"SELECT count(*), sum(hash(t)) FROM ({rows}) AS t").fetchall()
         return {name: f"{count} rows, {total or 0:x}"}
 
     def column_types(self, query: str, params: Mapping[str, Any]) -> list[tuple[str, str]]:
         return [(name, kind) for name, kind, *_ in self.connection.execute(f"DESCRIBE {query}", params).fetchall()]
+
+
+def attach_warehouse(path: Path) -> duckdb.DuckDBPyConnection:
+    return _locked_database(f"ATTACH {quote(path)} AS {_WAREHOUSE} (READ_ONLY);")
 
 
 def _locked_database(setup: str = "") -> duckdb.DuckDBPyConnection:

@@ -22,7 +22,7 @@ from tapehouse.backtest.sql.check import LookAheadCheck
 from tapehouse.backtest.sql.header import Value, parse_header
 from tapehouse.backtest.sql.reuse import BARS_WITH_WINDOWS, take_windows, window_columns
 from tapehouse.backtest.sql.rows import SignalQuery, Timeline
-from tapehouse.backtest.sql.sandbox import Sandbox
+from tapehouse.backtest.sql.sandbox import Sandbox, attach_warehouse
 from tapehouse.backtest.sql.sources import Source, bars_source, file_source, with_columns
 from tapehouse.backtest.sql.syntax import read_mentions, single_query
 from tapehouse.backtest.sql.tree import Node, Statement, nodes, parse, to_statement
@@ -197,12 +197,11 @@ class SqlStrategy:
             if self._carried:
                 yield stack.enter_context(Sandbox()), self._carried
                 return
-            mentions, path = replace(self._mentions, words=set(self._mentions.words)), None
+            mentions, attached = replace(self._mentions, words=set(self._mentions.words)), None
             reading = Reading(mentions, dict(self._file_sources))
             if warehouse is not None and self._needs_warehouse and warehouse.path.exists():
-                stack.enter_context(warehouse.attaching())
-                path = warehouse.path
-            sandbox = stack.enter_context(Sandbox(path))
+                attached = stack.enter_context(warehouse.attached(attach_warehouse))
+            sandbox = stack.enter_context(Sandbox(attached))
             Catalog(sandbox.connection, sandbox.database).resolve(reading, self._header.tables, self.name)
             yield sandbox, reading
 
