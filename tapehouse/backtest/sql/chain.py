@@ -35,9 +35,16 @@ def keeps_symbols_apart(chain: Node) -> bool:
 def drop_sorting(query: Node) -> None:
     """For rows that come in order of time already. DuckDB would spend most of a `lag` on sorting them."""
     for window in nodes(query, "WINDOW"):
-        # A running sum is left alone: unsorted, it is added up in another order, and its last bits differ.
-        if window["type"] == "WINDOW_LAG" or (window["start"], window["end"]) in _SLIDING_FRAMES:
+        if _needs_no_sort(window):
             window["orders"], window["partitions"] = [], []
+
+
+def _needs_no_sort(window: Node) -> bool:
+    """Unsorted, all rows tie, which ranks and EXCLUDE would see, and a running sum differs in its last bits."""
+    if window["type"] == "WINDOW_LAG":
+        return not window["arg_orders"]
+    is_sliding = (window["start"], window["end"]) in _SLIDING_FRAMES
+    return is_sliding and window["type"] in _BOUND_BY_THEIR_FRAME and window["exclude_clause"] == "NO_OTHER"
 
 
 def _is_row_by_row(step: Node, *, is_last: bool) -> bool:
@@ -67,7 +74,7 @@ def _looks_back(window: Node, params: Mapping[str, Any]) -> bool:
         return all(_is_count(offset["expression"], params) for offset in window["arguments"][1:2])
     # DuckDB refuses a negative number of PRECEDING rows.
     ends_by_now = window["end"].startswith(("CURRENT_ROW", "EXPR_PRECEDING"))
-    return window["type"] == "WINDOW_ROW_NUMBER" or (window["type"] in _BOUND_BY_THEIR_FRAME and ends_by_now)
+    return ends_by_now and window["type"] in (*_BOUND_BY_THEIR_FRAME, "WINDOW_ROW_NUMBER")
 
 
 def _is_count(expression: Node, params: Mapping[str, Any]) -> bool:
