@@ -1,9 +1,10 @@
-"""Refuses look-ahead: decide again on history cut short, and see whether any earlier decision changes."""
+"""Refuses look-ahead: decide again on history cut short or changed, and see whether any earlier decision changes."""
 
 from __future__ import annotations
 
 import random
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,11 @@ from tapehouse.core.market import Bars, Bools, Ints
 from tapehouse.core.times import format_time
 from tapehouse.trading.signals import SIDES, Signals
 
+ADVICE = (
+    "A decision may use only what is known at its bar's close. Look for a lead or negative shift, a centred or "
+    "whole-history statistic, or a longer bar joined by its opening time."
+)
+FUTURE_BARS = 2000  # that follow a signal, where the future is changed
 # A cut costs as much as the history before it, so in a long one most fall just after the first decision.
 _SHORT_HISTORY_ROWS = 100_000
 _CUTS_ACROSS_A_SHORT_HISTORY = 4  # on signals, and as many off them
@@ -23,33 +29,48 @@ _LATE_SHARE = 1 / 5
 _CUTS_ON_SIGNALS = 8
 _CUTS_BEFORE_SIGNALS = 3
 _CUTS_ANYWHERE = 8
+_CUTS_ON_A_LATE_SIDE = 4
+_CRASH, _RALLY = 0.8, 1.25
 _TOLERANCE = 1e-9
 _SIDE_NAMES = {side: name for name, side in SIDES.items()}
 
 
 def check_signals(decide: Callable[[Bars], Signals], bars: Bars, full: Signals) -> None:
     """Raise LookAheadError unless `decide`, which gave `full` on all of `bars`, gives the same on less of them."""
-    for last in choose_cuts(len(bars), full.bar, full.side):
-        expected = up_to(full, last)
-        found = _on_cut(decide, bars, last, is_warm=len(expected) > 0)
-        if found is not None and len(changed := changed_bars(expected, found)):
-            bar = changed[0]
-            subject = f"the signal at {format_time(bars.time_ms[bar])}"
-            raise refusal(subject, *describe_change(expected, found, bar), bars.time_ms[last])
+
+    def compare(found: Signals | None, last: int, factor: float | None = None) -> None:
+        if found is not None and len(changed := changed_bars(expected := up_to(full, last), up_to(found, last))):
+            subject = f"the signal at {format_time(bars.time_ms[changed[0]])}"
+            raise refusal(subject, *describe_change(expected, found, changed[0]), bars.time_ms[last], factor)
+
+    # A column that warms up late is a branch of its own, as a side is.
+    warm_columns = sum(np.logical_or.accumulate(values == values) for values in full.columns.values())
+    for last in choose_cuts(len(bars), full.bar, full.side + len(SIDES) * warm_columns):
+        compare(_on_cut(decide, bars, last, is_warm=len(full) > 0 and last >= full.bar[0]), last)
+    # A filter that drops the trades which will lose leaves no signal to cut on, but gives itself away on this one.
+    for side, factor in ((SIDES["long"], _CRASH), (SIDES["short"], _RALLY)):
+        for last in full.bar[full.side == side][:1].tolist():
+            compare(_on_other_future(decide, bars, last, factor), last, factor)
 
 
 def check_indicator(compute: Callable[[Bars], NDArray[Any]], bars: Bars, full: NDArray[Any], name: str) -> None:
     """The same for an indicator, whose values run along the last axis, one a bar."""
-    first_known = _first_known(full)
-    for last in choose_cuts(len(bars), np.array([first_known]), np.zeros(1, np.int64)):
-        found = _on_cut(compute, bars, last, is_warm=last >= first_known)
-        expected, found = full[..., : last + 1], np.asarray(found)
-        if found.shape != expected.shape:
-            continue  # its window is longer than this history
+
+    def compare(found: NDArray[Any] | None, last: int, factor: float | None = None) -> None:
+        if found is None or found.shape[:-1] != full.shape[:-1] or found.shape[-1:] != (_length(bars, last, factor),):
+            return  # its window is longer than this history
+        expected, found = full[..., : last + 1], found[..., : last + 1]
         if (is_changed := differs(expected, found)).any():
             bar = is_changed.reshape(-1, last + 1).any(axis=0).argmax()
             subject = f"{name} at {format_time(bars.time_ms[bar])}"
-            raise refusal(subject, str(expected[..., bar]), str(found[..., bar]), bars.time_ms[last])
+            raise refusal(subject, str(expected[..., bar]), str(found[..., bar]), bars.time_ms[last], factor)
+
+    # Its signals are the bars on which it changes: one of True and False never shows where it has warmed up.
+    changes = _changes(full)
+    for last in choose_cuts(len(bars), changes, np.zeros(len(changes), np.int8), late_share=1):
+        compare(_on_cut(compute, bars, last, is_warm=len(changes) > 0 and last >= changes[0]), last)
+    for last, factor in product(changes[:2].tolist(), (_CRASH, _RALLY)):
+        compare(_on_other_future(compute, bars, last, factor), last, factor)
 
 
 def choose_cuts(
@@ -74,7 +95,9 @@ def choose_cuts(
     cuts += some(range(first, early_end), _CUTS_ANYWHERE + max(0, _CUTS_ON_SIGNALS - len(early_signals)))
     cuts += some(range(first), 2)
     # Each side may come from a branch of its own.
-    cuts += signal_bars[np.unique(sides, return_index=True)[1]].tolist()
+    for first_row in np.unique(sides, return_index=True)[1]:
+        is_late = signal_bars[first_row] >= early_end
+        cuts += signal_bars[sides == sides[first_row]][: _CUTS_ON_A_LATE_SIDE if is_late else 1].tolist()
     if bar_count * width <= _SHORT_HISTORY_ROWS:
         cuts += signal_bars[some(range(len(signal_bars)), _CUTS_ACROSS_A_SHORT_HISTORY)].tolist()
         cuts += some(range(bar_count), _CUTS_ACROSS_A_SHORT_HISTORY)
@@ -119,12 +142,13 @@ def describe_change(first: Signals, second: Signals, bar: int) -> tuple[str, str
     return before, after
 
 
-def refusal(subject: str, with_all: str, with_cut: str, last_bar_ms: int) -> LookAheadError:
+def refusal(
+    subject: str, with_all: str, with_cut: str, last_bar_ms: int, factor: float | None = None
+) -> LookAheadError:
+    change = f"prices move by {factor - 1:+.0%} after" if factor else "history ends with"
     return LookAheadError(
-        f"Refused for look-ahead: {subject} is {with_all} with all of history, but {with_cut} when history ends "
-        f"with the bar of {format_time(last_bar_ms)}.\n"
-        "A decision may use only what is known at its bar's close. Look for a lead or negative shift, a centred or "
-        "whole-history statistic, or a longer bar joined by its opening time."
+        f"Refused for look-ahead: {subject} is {with_all} with all of history, but {with_cut} when {change} "
+        f"the bar of {format_time(last_bar_ms)}.\n{ADVICE}"
     )
 
 
@@ -137,10 +161,25 @@ def _on_cut(function: Callable[[Bars], Any], bars: Bars, last: int, *, is_warm: 
         raise refusal("the result", "known", f"an error ({error})", bars.time_ms[last]) from error
 
 
-def _first_known(values: NDArray[Any]) -> int:
-    """Where an indicator has warmed up."""
-    is_known = values == values
-    return int((is_known.any(axis=tuple(range(values.ndim - 1))) if values.ndim > 1 else is_known).argmax())
+def _on_other_future(function: Callable[[Bars], Any], bars: Bars, last: int, factor: float) -> Any:
+    """With the prices after `last` multiplied by `factor`."""
+    part = bars[: _length(bars, last, factor)]
+    factors = np.ones(len(part))
+    factors[last + 1 :] = factor
+    open, high, low, close = (prices * factors for prices in (part.open, part.high, part.low, part.close))
+    other = Bars(part.time_ms, open, high, low, close, part.volume, part.read_flow)
+    return _on_cut(function, other, len(other) - 1, is_warm=False)  # it may rightly reject such prices
+
+
+def _length(bars: Bars, last: int, factor: float | None) -> int:
+    """Of a history that is cut after `last` or, with a `factor`, changed after it."""
+    return min(len(bars), last + (FUTURE_BARS if factor else 1))
+
+
+def _changes(values: NDArray[Any]) -> Ints:
+    earlier, later = values[..., :-1], values[..., 1:]
+    is_other = (earlier != later) & ((earlier == earlier) | (later == later))
+    return np.flatnonzero(is_other.any(axis=tuple(range(values.ndim - 1)))) + 1
 
 
 def _column(signals: Signals, name: str) -> NDArray[Any]:

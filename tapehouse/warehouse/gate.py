@@ -91,7 +91,9 @@ class Gate:
         with self._changed:
             self._waiting_writers += write
             try:
-                self._changed.wait_for(lambda: not (self._users if write else self._is_writing or self._waiting_writers))
+                self._changed.wait_for(
+                    lambda: not (self._users if write else self._is_writing or self._waiting_writers)
+                )
                 if write:
                     self._close()
                 self._root = self._root or (open_to_write if write else open_to_read)(self._path, wait_seconds)

@@ -53,6 +53,55 @@ def test_leaks_are_refused(name, seed):
         check_signals(LEAKS[name], bars, LEAKS[name](bars))
 
 
+def ahead(values, count):
+    return np.r_[values, np.full(count, np.nan)][count:]
+
+
+def hourly(bars):
+    return bars.time_ms % 3_600_000 == 0
+
+
+def later(bars, values):
+    """Unknown for the first three weeks, as a long average is."""
+    return np.where(bars.time_ms > 21 * 86_400_000, values, np.nan)
+
+
+@pytest.mark.parametrize(
+    "leak",
+    [
+        lambda bars: Signals.where(long=hourly(bars) & ~(ahead(bars.close, 10) < 0.99 * bars.close)),
+        lambda bars: Signals.where(short=hourly(bars) & ~(ahead(bars.close, 10) > 1.01 * bars.close)),
+        lambda bars: Signals.where(long=hourly(bars), stop_loss=later(bars, np.roll(bars.low, -1))),
+    ],
+)
+def test_a_filter_of_losers_or_a_late_column_is_refused_in_a_long_history(leak):
+    bars = walk(120_000)
+    with pytest.raises(LookAheadError, match="look-ahead"):
+        check_signals(leak, bars, leak(bars))
+
+
+@pytest.mark.parametrize(
+    "leak",
+    [
+        lambda bars: later(bars, ahead(bars.close, 1)) > bars.close,
+        lambda bars: ahead(bars.close, 1) > 1.0035 * bars.close,
+        lambda bars: hourly(bars) & ~(ahead(bars.close, 10) < 0.99 * bars.close),
+    ],
+)
+def test_an_indicator_of_true_and_false_is_refused_in_a_long_history(leak):
+    bars = walk(120_000)
+    with pytest.raises(LookAheadError, match="look-ahead: entry"):
+        check_indicator(leak, bars, leak(bars), "entry")
+
+
+def test_an_indicator_of_true_and_false_may_fail_on_too_few_bars():
+    def is_above(bars):
+        return bars.close > trailing_mean(bars.close, 50)
+
+    bars = walk(5000)
+    check_indicator(is_above, bars, is_above(bars), "trend")
+
+
 def test_the_refusal_names_the_first_signal_that_changes():
     def decide(bars):
         return Signals.where(long=(bars.time_ms == 180_000) & (len(bars) > 4))
@@ -66,7 +115,7 @@ def test_the_refusal_names_the_first_signal_that_changes():
 def test_an_honest_strategy_passes_though_it_fails_on_too_few_bars(count, seed):
     bars, lengths = walk(count, seed), []
     check_signals(lambda cut: lengths.append(len(cut)) or honest(cut), bars, honest(bars))
-    assert lengths and max(lengths) < count
+    assert lengths and min(lengths) < count
 
 
 def test_sixteen_or_more_cuts_cost_under_half_of_one_call():

@@ -10,13 +10,13 @@ from itertools import product
 import duckdb
 import numpy as np
 
-from tapehouse.backtest.lookahead import changed_bars, choose_cuts, describe_change, refusal, up_to
+from tapehouse.backtest.lookahead import ADVICE, FUTURE_BARS, changed_bars, choose_cuts, describe_change, refusal, up_to
 from tapehouse.backtest.sql.rows import SignalQuery, Timeline
 from tapehouse.backtest.sql.sandbox import Distortion, Sandbox
-from tapehouse.core.errors import StrategyError
+from tapehouse.core.errors import LookAheadError, StrategyError
 from tapehouse.core.market import Ints
 from tapehouse.core.times import format_time
-from tapehouse.trading.signals import Signals
+from tapehouse.trading.signals import SIDES, Signals
 
 # In opposite pairs: of a pair, one falls on each side of a tie.
 _NUDGES = tuple(Distortion(size, seed) for seed in (1, 3, 5, 7) for size in (1e-11, -1e-11))
@@ -55,6 +55,32 @@ class LookAheadCheck:
                 time_ms, leg, bar = min(leaks)
                 subject = f"the {self._lines[leg].instrument.symbol} signal at {format_time(time_ms)}"
                 raise refusal(subject, *describe_change(expected[leg], cut[leg], bar), last_ms)
+        if cuts_late:
+            for side in (SIDES["long"], SIDES["short"]):
+                self._try_other_futures(side)
+
+    def _try_other_futures(self, side: int) -> None:
+        """A filter that drops the trades which will lose leaves no row to cut on, but gives itself away on this one."""
+        firsts = [
+            (int(line.time_ms[bar]), leg, bar)
+            for leg, (line, signals) in enumerate(zip(self._lines, self._full, strict=True))
+            for bar in signals.bar[signals.side == side][:1]
+        ]
+        if not firsts:
+            return
+        time_ms, leg, bar = min(firsts)
+        end_ms = min(time_ms + FUTURE_BARS * self._timeframe_ms, self._final_ms)
+        futures = (Distortion(size, after_ms=time_ms + self._timeframe_ms) for size in _OTHER_FUTURES)
+        try:
+            one, other = (self._run(end_ms, future, time_ms)[leg] for future in futures)
+        except (duckdb.Error, StrategyError):
+            return  # a query may rightly reject such prices
+        if bar in changed_bars(one, other):
+            first, second = describe_change(one, other, bar)
+            raise LookAheadError(
+                f"Refused for look-ahead: the {self._lines[leg].instrument.symbol} signal at {format_time(time_ms)} is "
+                f"{first} or {second}, depending on the prices after its bar.\n{ADVICE}"
+            )
 
     def _without_noise(self, changed: Ints, leg: int, last_ms: int) -> Ints:
         """DuckDB orders a sum by the size of its input, so a comparison of equal sums may fall either way.

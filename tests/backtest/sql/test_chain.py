@@ -37,6 +37,16 @@ def test_leaving_out_the_sort_changes_no_byte(signals, history, walk, monkeypatc
     np.testing.assert_equal(vars(unsorted), vars(signals(query, long, check=False)))
 
 
+@pytest.mark.parametrize(
+    ("function", "exclusion", "expected"),
+    [("rank()", "", [1, 2, 3, 4]), ("sum(close)", "TIES", [1, 3, 5, 7]), ("sum(close)", "GROUP", [np.nan, 1, 2, 3])],
+)
+def test_a_window_that_sees_ties_keeps_its_sort(signals, history, function, exclusion, expected):
+    frame = f"ORDER BY time ROWS 1 PRECEDING {exclusion and 'EXCLUDE'} {exclusion}"
+    query = f"SELECT time, 'long' AS side, {function} OVER ({frame}) AS quantity FROM bars"
+    np.testing.assert_equal(signals(query, history([1, 2, 3, 4]), check=False).columns["quantity"], expected)
+
+
 def test_rows_that_may_be_out_of_order_are_still_sorted(signals):
     query = f"SELECT time, 'long' AS side, lag(close) OVER w AS quantity FROM ({{}}) {BY_TIME}"
     for rows in ("FROM bars ORDER BY close DESC", "FROM bars WHERE close > 5 UNION ALL FROM bars WHERE close <= 5"):
@@ -52,6 +62,7 @@ def test_rows_that_may_be_out_of_order_are_still_sorted(signals):
         "SELECT *, lag(close, 1 - 2) OVER w AS x FROM bars",
         "SELECT *, sum(close) OVER (w ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING) AS x FROM bars",
         "SELECT *, lag(close) OVER (ORDER BY time DESC) AS x FROM bars",
+        "SELECT *, row_number(ORDER BY time DESC) OVER (w ROWS BETWEEN 9 PRECEDING AND 99 FOLLOWING) AS x FROM bars",
         "SELECT *, percent_rank() OVER w AS x FROM bars",
         "SELECT *, (SELECT count(*) FROM bars) AS x FROM bars",
         "SELECT bars.*, x FROM bars, (SELECT count(*) AS x FROM bars)",
@@ -70,6 +81,16 @@ def test_any_other_query_is_cut_late_too(signals, history, walk, later):
     """
     with pytest.raises(LookAheadError, match="BBB signal at 2024-03"):
         signals(query, history(walk(500)), history(walk(110_000), "BBB"))
+
+
+@pytest.mark.parametrize(("side", "sign"), [("long", 1), ("short", -1)])
+def test_a_filter_of_the_trades_that_will_lose_is_refused(signals, history, walk, side, sign):
+    query = f"""
+        SELECT time, '{side}' AS side FROM bars {BY_TIME}
+        QUALIFY minute(time) = 5 AND coalesce({sign} * (lead(close, 10) OVER w / close - 1), 0) > -0.01
+    """
+    with pytest.raises(LookAheadError, match=r"signal at 2024-01-01 00:05 .* depending on the prices after its bar"):
+        signals(query, history(walk(20_000)))
 
 
 def test_a_chain_that_looks_only_back_is_cut_early_on_one_instrument(signals, history, walk, monkeypatch):
