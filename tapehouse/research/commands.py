@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -10,6 +11,7 @@ from typing import Any
 
 import click
 
+from tapehouse.backtest.config import RunConfig
 from tapehouse.backtest.engine import BacktestEngine
 from tapehouse.backtest.options import base_url_option, config_from_options, offline_option, run_options
 from tapehouse.backtest.sweep_settings import SweepSettings, WalkForwardSettings
@@ -71,7 +73,7 @@ def sweep(
         raise InputError(f"--csv and --report both name {csv}. Give each a file of its own.")
     if stored:
         view = {name: options.pop(name) for name in ("metric", "charts")}
-        if any(options.values()):
+        if any(value for name, value in options.items() if name != "offline"):
             raise InputError("--stored runs nothing. It takes only --metric, --chart, --backtest and the outputs.")
         result = load_sweep(Warehouse(db), stored, **{name: value for name, value in view.items() if value})
     else:
@@ -124,12 +126,30 @@ def _running(
     names = [name for name in (*SweepSettings.model_fields, *WalkForwardSettings.model_fields) if name in options]
     given = {name: value for name in names if (value := options.pop(name)) not in (None, ())}
     with redirect_stdout(sys.stderr), notifying(job) as outcome, progress_bar(job.capitalize()) as progress:
-        config = with_sweep_options(config_from_options(**options), given | {"vary": vary})
+        config = with_sweep_options(
+            _without_overridden_axes(config_from_options(**options), options), given | {"vary": vary}
+        )
         experiment = Experiment(config, engine.market_data(config), scheduler, progress)
         for output in outputs:
             spare_inputs(output, filter(None, [options["config"], *experiment.inputs]))
         outcome.runs = experiment.planned_runs
         yield experiment, outcome
+
+
+def _without_overridden_axes(config: RunConfig, options: dict[str, Any]) -> RunConfig:
+    """What an option sets is no longer varied by the config, whose values would silently take its place."""
+    if config.sweep is None:
+        return config
+    names = [name for name in ("exchange", "timeframe", "sides") if options[name]]
+    names += ["symbol", "symbols"] if options["symbols"] else []
+    names += [*parse_assignments(options["params"], "--param"), *parse_assignments(options["settings"], "--set")]
+    overridden = [rf"(settings\.|strategies\[[^]]+]\.)?(params\.)?{re.escape(name)}([.\[].*)?" for name in names]
+    vary = {
+        path: values
+        for path, values in config.sweep.vary.items()
+        if not any(re.fullmatch(pattern, path) for pattern in overridden)
+    }
+    return config.model_copy(update={"sweep": config.sweep.model_copy(update={"vary": vary})})
 
 
 def _show(result: SweepResult | WalkForwardResult | StressResult, report: Path | None, as_json: bool) -> None:

@@ -333,3 +333,22 @@ def test_a_sql_portfolio_is_swept_as_it_is_backtested(make_bars):
     engine = BacktestEngine(bars={symbol: make_bars(1, seed) for seed, symbol in enumerate("ABCD")})
     for trial in sweep(engine, "sma_cross.sql", vary={"fast": "10,20", "slow": "40,80"}):
         assert trial.metrics == engine.run("sma_cross.sql", params=trial.params).metrics
+
+
+def test_what_an_option_sets_is_no_longer_varied_by_the_config(cli, warehouse, tmp_path):
+    (config := tmp_path / "run.toml").write_text(
+        """
+        strategies = [{strategy = "sma_cross", symbol = "GONE"}]
+        [sweep.vary]
+        "strategies[*].symbol" = ["GONE", "LOST"]
+        "settings.taker_fee" = [0.01, 0.02]
+        fast = [5, 6]
+        slow = [40, 50, 60]
+        """,
+        "utf-8",
+    )
+    options = "--symbol", "AAAUSDT", "--param", "fast=7", "--set", "taker_fee=0", "--to", "2024-01-01"
+    cli("sweep", "--config", config, *options)
+    assert [trial.params for trial in load_sweep(warehouse)] == [{"slow": 40}, {"slow": 50}, {"slow": 60}]
+    best = json.loads(cli("sweep", "--stored", "last", "--backtest", "best", "--offline", "--json").stdout)
+    assert best["metrics"] == load_sweep(warehouse).row(None).metrics
