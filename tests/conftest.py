@@ -14,6 +14,16 @@ settings.load_profile("seeded")
 REFERENCE = Path(os.environ.get("TAPEHOUSE_REFERENCE") or Path(__file__).parents[2] / "shared")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def plain_environment():
+    """A developer's own warehouse, notifications and proxy must not reach the tests, or the processes they start."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("TAPEHOUSE_") or name.lower() in ("http_proxy", "https_proxy", "all_proxy"):
+                patch.delenv(name)
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real exchange files, which are not ours to ship."""

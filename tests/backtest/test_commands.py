@@ -121,8 +121,9 @@ def test_a_rerun_says_what_changed(cli, tmp_path):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, tapehouse.cli; print(sorted({'numpy', 'numba', 'pandas', 'duckdb', 'rich'} & set(sys.modules)))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+    command = [sys.executable, "-X", "importtime", "-m", "tapehouse", "--help"]
+    imported = set(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split())
+    assert imported & {"click", "numpy", "numba", "pandas", "duckdb", "rich"} == {"click"}
 
 
 def test_a_rerun_needs_no_day_that_the_run_went_without(cli, tmp_path):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
-WAIT_SECONDS = 20
+WAIT_SECONDS = 240  # only a broken client takes it up, but a sound one may be compiling
 
 
 def read_recording(path, limit=None):

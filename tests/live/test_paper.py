@@ -1,12 +1,14 @@
 import json
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from tapehouse import BacktestEngine, Warehouse
 from tapehouse.live import feed, paper
+from tapehouse.warehouse.exchanges.client import Client
 from tests.live.loopback import WAIT_SECONDS, LoopbackBinance, read_recording
 
 NOON_MS = 1_710_936_000_000
@@ -57,20 +59,31 @@ def streaming(monkeypatch):
     stop, poll, polled = threading.Event(), feed.BinanceFeed.poll, []
 
     def follow(server):
-        deadline = time.monotonic() + 10 * WAIT_SECONDS
+        deadline, heard = time.monotonic() + WAIT_SECONDS, []
+
+        def is_caught_up():
+            assert time.monotonic() < deadline
+            return heard.count("message") == len(server.sent)
 
         def paced(self, timeout):
             start_ns = self.time_ns
             while not self._arrivals.empty() and self.time_ns < (start_ns or self.time_ns) + 60 * 10**9:
-                self._handle(self._arrivals.get())
+                self._handle(arrival := self._arrivals.get())
+                heard.append(arrival.kind)
                 start_ns = start_ns or self.time_ns
             self._ask_for_snapshots()
             [(symbol, subscription)] = self._subscriptions.items()
-            is_through = server.played.is_set() and self._arrivals.empty() and not subscription.stream.needs_snapshot
-            if is_through or time.monotonic() > deadline:
+            was_played = server.played.is_set()
+            if is_caught_up() and was_played and not subscription.stream.needs_snapshot:
                 stop.set()
                 return poll(self, timeout)
             return [self._take(symbol, subscription.stream)]
+
+        def answer_in_turn(*given, **query):
+            book = ask(*given, **query)
+            while not is_caught_up():  # or the book could overtake messages that were sent before it
+                time.sleep(0.005)
+            return book
 
         def fetch_and_tell(*given):
             fetch_snapshot(*given)
@@ -78,6 +91,8 @@ def streaming(monkeypatch):
 
         server.book_has_arrived = threading.Semaphore(0)
         play_until, fetch_snapshot = paper.PaperTrader._play_until, feed.BinanceFeed._fetch_snapshot
+        ask = Client.json
+        monkeypatch.setattr(Client, "json", answer_in_turn)
         monkeypatch.setattr(feed.BinanceFeed, "_fetch_snapshot", fetch_and_tell)
         monkeypatch.setattr(feed.BinanceFeed, "poll", paced)
         monkeypatch.setattr(paper, "_POLL_SECONDS", 0.005)
@@ -135,14 +150,25 @@ def test_so_it_does_on_a_real_recording_whose_connection_drops(db, streaming, re
     assert sum(path.startswith("/stream") for path in server.paths) == 2
 
 
-def test_the_command_warms_up_from_the_warehouse_and_stores_a_journal_that_rerun_repeats(cli, db, tmp_path):
+def test_the_command_warms_up_from_the_warehouse_and_stores_a_journal_that_rerun_repeats(
+    cli, db, tmp_path, monkeypatch
+):
+    def play_and_let_time_pass(trader, end_ms):
+        play_until(trader, end_ms)
+        clock.skipped = WAIT_SECONDS * (end_ms >= NOON_MS + 120_000)
+
+    # The duration is over once the minute of the trade has been played, however long that takes.
+    clock = SimpleNamespace(skipped=0, monotonic=lambda: time.monotonic() + clock.skipped)
+    play_until = paper.PaperTrader._play_until
+    monkeypatch.setattr(paper, "time", clock)
+    monkeypatch.setattr(paper.PaperTrader, "_play_until", play_and_let_time_pass)
     candles = "".join(f"{NOON_MS - 60_000 * age},990,990,990,990,1\n" for age in range(30, 0, -1))
     (tmp_path / "bars.csv").write_text("time,open,high,low,close,volume\n" + candles, encoding="utf-8")
     cli("import", tmp_path / "bars.csv", "--exchange", "binance-spot", "--symbol", "BTCUSDT")
     query = "-- warmup = 20\nSELECT time, 'long' AS side FROM bars QUALIFY close > lag(close, 20) OVER (ORDER BY time)"
     (tmp_path / "up.sql").write_text(query, encoding="utf-8")
     with LoopbackBinance(wandering(2)) as server:
-        options = "--symbol", "BTCUSDT", "--stream-url", server.stream_url, "--duration", "3", "--json"
+        options = "--symbol", "BTCUSDT", "--stream-url", server.stream_url, "--duration", WAIT_SECONDS, "--json"
         result = cli("paper", tmp_path / "up.sql", *options)
     assert "2024-03-20 12:01 up bought" in result.stderr
     stored = Warehouse(db).query("SELECT run_id, timestamp_ms FROM trade_snapshots")

@@ -43,7 +43,8 @@ def record_all(db, server, exchange="binance-spot", symbol="btcusdt"):
         batches = poll(self, timeout)
         [subscription] = self._subscriptions.values()
         is_caught_up = self.time_ns >= server.sent[-1]["data"]["E"] * 10**6 if server.played.is_set() else False
-        if (is_caught_up and not subscription.stream.needs_snapshot) or time.monotonic() > deadline:
+        assert time.monotonic() < deadline
+        if is_caught_up and not subscription.stream.needs_snapshot:
             stop.set()
         return batches
 
@@ -114,18 +115,25 @@ def test_an_unreadable_message_is_a_gap_and_no_crash(db):
 
 
 def test_the_command_stamps_by_this_machines_clock_and_lands_when_it_is_told_to_end(db):
-    started_ns = time.time_ns()
-    with LoopbackBinance(synthetic_messages(5, started_ns // 10**6 - 20_000, 1)) as server:
+    class Lagging(LoopbackBinance):
+        def _advance(self):
+            message, sent_ms = super()._advance(), time.time_ns() // 10**6 - 5000
+            message["data"].update(E=sent_ms, T=sent_ms)
+            return message
+
+    # The client connects again only when it has taken in every message from before the drop.
+    with Lagging(synthetic_messages(5), drops={10: 0}) as server:
         arguments = "--db", db, "record", "binance-spot", "BTCUSDT", "--base-url", server.base_url, "--json"
         with subprocess.Popen(
             [sys.executable, "-m", "tapehouse", *map(str, arguments)], stdout=subprocess.PIPE
         ) as process:
-            server.played.wait(60)
+            server.played.wait(WAIT_SECONDS)
             process.send_signal(signal.SIGTERM)
-            output, _ = process.communicate(timeout=120)
+            output, _ = process.communicate(timeout=WAIT_SECONDS)
     assert process.returncode == 0
     assert json.loads(output)["recorded"][0]["trades"] == 5
-    assert rows(db, f"SELECT bool_and(timestamp_ns > {started_ns}) FROM book_events") == [(True,)]
+    [(first_ns,)] = rows(db, "SELECT min(timestamp_ns) FROM book_events")
+    assert first_ns // 10**6 >= server.sent[0]["data"]["E"] + 5000
 
 
 def test_mistakes_are_named(db, monkeypatch):

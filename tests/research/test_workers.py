@@ -70,7 +70,7 @@ def test_runs_are_held_back_when_memory_is_short_and_retried_when_it_ran_out(mon
 # A worker on which opening any warehouse fails, as on another machine.
 BLIND_WORKER = """
 from tapehouse.warehouse import gate
-gate.Gate.connect = None
+del gate.Gate.connect
 from distributed.cli.dask_worker import main
 main()
 """

@@ -24,11 +24,18 @@ BY_DAY = """
         AS trades USING (day)
     FULL JOIN (SELECT time::DATE AS day, sum(trade_count) AS fills FROM ohlcv_1m GROUP BY day) AS bars USING (day)
 """
-# Writes past this size fail, as they do on a full disk.
+# Writes past this size fail, as they do on a full disk. Run it with -B, or Python may keep half a .pyc file.
 LIMITED = """
 import resource, runpy, sys
 limit = int(sys.argv.pop(1))
 resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+runpy.run_module("tapehouse", run_name="__main__")
+"""
+
+# A background job ignores Ctrl-C, and so do its children.
+INTERRUPTIBLE = """
+import runpy, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
 runpy.run_module("tapehouse", run_name="__main__")
 """
 
@@ -83,7 +90,7 @@ def landing(mirror, db):
     changed_ns = db.stat().st_mtime_ns
     last_day = max(mirror.folder.rglob("*.zip")).relative_to(mirror.folder).as_posix()
     mirror.faults[last_day] = [STALL] * 5
-    with start(db, [*ingest(mirror), "--refresh"]) as process:
+    with start(db, [*ingest(mirror), "--refresh"], ("-c", INTERRUPTIBLE)) as process:
         try:
             while process.poll() is None and not has_written():
                 time.sleep(0.002)
@@ -118,7 +125,7 @@ def test_ctrl_c_ends_without_a_traceback(mirror, db, warehouse):
 @pytest.mark.parametrize("limit_bytes", [100_000, 1_500_000])
 def test_a_full_disk_is_reported_and_loses_nothing(mirror, db, warehouse, cli, limit_bytes):
     cli(*ingest(mirror, last=1))
-    with start(db, ingest(mirror), ("-c", LIMITED, str(limit_bytes))) as process:
+    with start(db, ingest(mirror), ("-B", "-c", LIMITED, str(limit_bytes))) as process:
         errors = process.communicate()[1]
     assert process.returncode == 2
     assert "File too large" in errors and "Traceback" not in errors

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -109,6 +110,6 @@ def test_an_idle_server_leaves_the_warehouse_to_other_processes(web, warehouse):
         web.get(path)
     web.send_form("/sql/query", sql="FROM ohlcv_1m")
     web.refusal("/sql/query", sql="SELECT error('stop') FROM ohlcv_1m")
-    write = "import duckdb, sys; duckdb.connect(sys.argv[1]).execute('CREATE TABLE mine AS SELECT 7 AS seven')"
-    subprocess.run([sys.executable, "-c", write, warehouse.path], check=True)
+    write = [sys.executable, "-m", "tapehouse", "sql", "CREATE TABLE mine AS SELECT 7 AS seven"]
+    subprocess.run(write, env=os.environ | {"TAPEHOUSE_LOCK_WAIT": "60"}, check=True)
     assert web.send_form("/sql/query", sql="FROM mine")["columns"] == [{"name": "seven", "values": [7]}]
