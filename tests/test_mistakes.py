@@ -1,4 +1,4 @@
-"""What the `tapehouse` command itself says and does when its user slips."""
+"""What tapehouse says and does when its user slips."""
 
 import signal
 import socket
@@ -6,6 +6,8 @@ import subprocess
 import sys
 
 import pytest
+
+import tapehouse
 
 
 def test_a_mistyped_command_names_the_nearest(cli):
@@ -38,3 +40,42 @@ def test_ctrl_c_does_not_wait_for_a_stalled_download(db):
                     assert process.communicate(timeout=20)[1].endswith("Interrupted.\n")
                     break
     assert process.returncode == 130
+
+
+def test_a_flat_position_is_false(demo_db):
+    class BuysOnce(tapehouse.Strategy):
+        def on_bar(self, bar):
+            if not self.position:
+                self.buy(1)
+
+    result = tapehouse.BacktestEngine(demo_db).run(BuysOnce, "DEMOAUSDT", end="2024-01-01", store=False)
+    assert result.trades["quantity"].tolist() == [1]
+
+
+def test_one_name_stands_for_a_list_of_one(demo_db, tmp_path):
+    warehouse = tapehouse.Warehouse(demo_db)
+    result = tapehouse.BacktestEngine(warehouse).run("sma_cross", "DEMOAUSDT", end="2024-01-02", name="mine")
+    selection = tapehouse.JournalFilter(runs=result.run_id, strategies="sma_cross", symbols="DEMOAUSDT")
+    assert len(tapehouse.export_journal(warehouse, tmp_path / "j.csv", selection).trades) == len(result.trades) > 0
+    assert [run["run_id"] for run in tapehouse.list_runs(warehouse, where="name=mine").runs] == [result.run_id]
+    study = tapehouse.run_study(warehouse, "close / open", "DEMOAUSDT", end="2024-01-02", horizons="15m")
+    assert list(study.groups[0].by_horizon) == ["15m"]
+    with pytest.raises(tapehouse.TapehouseError, match="runs, not 1"):
+        tapehouse.compare_runs(warehouse, "last")
+    with pytest.raises(tapehouse.TapehouseError, match=r"result\.run_id"):
+        tapehouse.compare_runs(warehouse, [result, result])
+    with pytest.raises(tapehouse.TapehouseError, match=r"BacktestEngine\(warehouse\)"):
+        tapehouse.sweep(warehouse, "sma_cross", "DEMOAUSDT", vary={"fast": [5, 10]})
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("idea.py", "import tapehouse\0", "idea.py holds a NUL"),
+        ("idea.sql", "-- table s = s.csv by time\nSELECT time, 'long' AS side FROM s WHERE score > 0", "and no rows"),
+    ],
+)
+def test_a_spoilt_strategy_file_is_named(cli, demo_db, tmp_path, name, text, cause):
+    (tmp_path / "s.csv").write_text("time,score\n")
+    (tmp_path / name).write_text(text)
+    assert cause in cli("backtest", tmp_path / name, "--symbol", "DEMOAUSDT", status=2).stderr

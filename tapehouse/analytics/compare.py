@@ -12,6 +12,7 @@ from tapehouse.analytics.metric_parts import metric_heading
 from tapehouse.analytics.page import Cell, Section, chart, for_notebook, paragraph, render_page, table
 from tapehouse.analytics.privacy import public_header
 from tapehouse.analytics.report.curves import line, time_layout
+from tapehouse.core.arguments import as_list
 from tapehouse.core.errors import InputError
 from tapehouse.warehouse.run_types import Run, RunHeader, flatten
 from tapehouse.warehouse.runs import load_whole_run
@@ -91,6 +92,7 @@ class Comparison:
 
 def compare_runs(warehouse: Warehouse, runs: Sequence[str]) -> Comparison:
     """Each of `runs` is an id, or `last`."""
+    runs = as_list(runs)
     if not 2 <= len(runs) <= _MOST_RUNS:
         raise InputError(f"A comparison takes 2 to {_MOST_RUNS} runs, not {len(runs)}.")
     return Comparison([load_whole_run(warehouse, run) for run in runs])

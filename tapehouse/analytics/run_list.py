@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tapehouse.analytics.glossary import METRICS, format_metric, typed
+from tapehouse.core.arguments import as_list
 from tapehouse.core.errors import InputError, did_you_mean
 from tapehouse.warehouse.run_types import period_of, title_of
 from tapehouse.warehouse.runs import store_pending
@@ -72,7 +73,7 @@ def list_runs(
     offset: int = 0,
 ) -> RunList:
     """A run must meet each condition of `where`, and hold `search` in one of its text fields."""
-    conditions, sort = [_Condition.parse(text) for text in where], sort.lower()
+    conditions, sort = [_Condition.parse(text) for text in as_list(where)], sort.lower()
     tests = [_test(condition) for condition in conditions]
     if search:
         tests.append((f"contains(lower(concat_ws(' ', {', '.join(_TEXT_FIELDS)})), lower(?))", search))

@@ -13,6 +13,7 @@ from tapehouse.backtest.data import Feed, MarketData
 from tapehouse.backtest.instances import check_callbacks, new_strategy, set_params
 from tapehouse.backtest.programs import Program, blaming_strategy, load_program
 from tapehouse.backtest.settings import Settings
+from tapehouse.core.arguments import as_list
 from tapehouse.core.errors import DataError, InputError
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.times import DAY_MS, MINUTE_MS, bucket_start, format_time, parse_range, parse_timeframe
@@ -154,7 +155,7 @@ def load_entries(config: RunConfig, data: MarketData) -> Iterator[Entry]:
                 entry.warmup_bars, other_symbols = strategy.warmup_bars, strategy.other_symbols
             if not isinstance(entry.warmup_bars, int) or entry.warmup_bars < 0:
                 raise InputError(f"{name}'s warmup_bars must be a whole number, 0 or more, not {entry.warmup_bars!r}.")
-            for symbol in [other_symbols] if isinstance(other_symbols, str) else other_symbols:
+            for symbol in as_list(other_symbols):
                 entry.others[symbol] = data.instruments([symbol], instruments[0].exchange)[0]
         yield entry
 

@@ -128,6 +128,8 @@ def _execute(path: Path, text: str) -> types.ModuleType:
     module = types.ModuleType(f"tapehouse_strategy_{hashlib.sha256(f'{path}{text}'.encode()).hexdigest()[:12]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
+    if "\0" in text:  # Python's own error names no file
+        raise StrategyError(f"{path} holds a NUL character. Save it as plain UTF-8 text.")
     linecache.cache[str(path)] = (len(text), None, text.splitlines(keepends=True), str(path))
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))

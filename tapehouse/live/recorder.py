@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from tapehouse.core.arguments import as_list
 from tapehouse.core.book import BookEventKind
 from tapehouse.core.errors import InputError
 from tapehouse.core.instrument import Instrument
@@ -95,7 +96,7 @@ def record(
     """Record for `seconds`, or until `stop` is set. What was received lands however it ends."""
     if exchange not in VENUES:
         raise InputError(f"Live data comes from one of {', '.join(VENUES)}, not {exchange}.")
-    names = [symbols] if isinstance(symbols, str) else symbols
+    names = as_list(symbols)
     instruments = list(dict.fromkeys(map(load_exchange(exchange).instrument, names)))
     recorder, stop = Recorder(warehouse, instruments), stop or threading.Event()
     end = time.monotonic() + (math.inf if seconds is None else seconds)

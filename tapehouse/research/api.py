@@ -74,6 +74,8 @@ def _experiment(
     progress: Progress = no_progress,
     **options: Any,
 ) -> Experiment:
+    if not isinstance(engine, BacktestEngine):
+        raise InputError(f"Give an engine first, such as BacktestEngine(warehouse), not a {type(engine).__name__}.")
     frames = {kind: options.pop(kind, None) for kind in _FRAMES}
     entry = {name: options.pop(name) for name in _OF_THE_STRATEGY if name in options}
     if symbol:

@@ -19,6 +19,7 @@ from tapehouse.backtest.outcome import ledger_of
 from tapehouse.backtest.programs import sources_of
 from tapehouse.backtest.sql.header import parse_header
 from tapehouse.backtest.sweep_settings import SweepSettings
+from tapehouse.core.arguments import as_list
 from tapehouse.core.errors import DataError, InputError, StrategyError
 from tapehouse.core.terminal import Progress, no_progress
 from tapehouse.research.axes import make_axes
@@ -172,7 +173,7 @@ def load_sweep(
 ) -> SweepResult:
     """A stored sweep, finished or not, by its id. It can be ranked by another `metric`, and show other `charts`."""
     header = load_header(warehouse, sweep)
-    view = {"metric": metric or header.settings.metric, "charts": tuple(charts) or header.settings.charts}
+    view = {"metric": metric or header.settings.metric, "charts": tuple(as_list(charts)) or header.settings.charts}
     header = replace(header, settings=header.settings.model_copy(update=view))
     check_metrics(header.settings)
 

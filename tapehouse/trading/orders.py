@@ -161,6 +161,10 @@ class Position(NamedTuple):
     entry_ms: int = 0
     contracts: float = 0.0
 
+    def __bool__(self) -> bool:
+        """A tuple is always true, so `if not self.position` would silently never enter."""
+        return not self.is_flat
+
     @property
     def is_flat(self) -> bool:
         return self.quantity == 0

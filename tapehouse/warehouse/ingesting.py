@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+from tapehouse.core.arguments import as_list
 from tapehouse.core.errors import DataError, InputError, did_you_mean
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.terminal import Progress, no_progress
@@ -85,7 +86,7 @@ def ingest(
     source = load_exchange(exchange)
     dataset = _choose_dataset(source, dataset, bars_only)
     start_ms, end_ms = parse_range(start, end)
-    names = [symbols] if isinstance(symbols, str) else list(symbols)
+    names = as_list(symbols)
     with Client(base_url) as client:
         instruments = _expand(warehouse, client, source, names, dataset)
         if dataset == RULES:

@@ -10,6 +10,7 @@ from operator import attrgetter
 
 import numpy as np
 
+from tapehouse.core.arguments import as_list
 from tapehouse.core.errors import DataError, InputError, did_you_mean
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.market import Bars, Flow, Ints, Readings, Tape, column
@@ -40,7 +41,7 @@ def find_instruments(
         if exchange not in exchanges:
             raise InputError(f"Unknown exchange {exchange!r}. {did_you_mean(exchange, exchanges)}")
         held = [instrument for instrument in held if instrument.exchange == exchange]
-    names = [name for text in ([symbols] if isinstance(symbols, str) else symbols) for name in text.split(",")]
+    names = [name for text in as_list(symbols) for name in text.split(",")]
     return list(dict.fromkeys(match for name in names for match in _matches(warehouse, held, name.strip(), exchange)))
 
 

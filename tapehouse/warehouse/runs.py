@@ -90,6 +90,8 @@ def delete_runs(warehouse: Warehouse, runs: Iterable[str]) -> list[str]:
 @contextmanager
 def _opened(warehouse: Warehouse, run: str) -> Iterator[tuple[Connection, str]]:
     """A connection to read on, and the id that `run` stands for."""
+    if not isinstance(run, str):
+        raise InputError(f"A run is named by its id, such as result.run_id, and not by a {type(run).__name__}.")
     store_pending(warehouse)
     name = run.strip().lower()
     with warehouse.connect() as connection:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple, TypeAlias
 
+from tapehouse.core.arguments import as_list
 from tapehouse.core.errors import InputError, did_you_mean
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.times import DAY_MS
@@ -101,7 +102,7 @@ def select_instruments(warehouse: Warehouse, symbols: Iterable[str], exchange: s
     if exchange is not None and exchange not in exchanges:
         raise InputError(f"{warehouse.path} holds nothing of {exchange!r}. {did_you_mean(exchange, exchanges)}")
     held = {key: instrument for key, instrument in held.items() if exchange in (None, instrument.exchange)}
-    patterns = [symbols] if isinstance(symbols, str) else list(symbols)
+    patterns = as_list(symbols)
     chosen = {} if patterns else held
     for pattern in patterns:
         matches = {key: each for key, each in held.items() if fnmatchcase(each.symbol.upper(), pattern.upper())}

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import duckdb
 
+from tapehouse.core.arguments import as_list
 from tapehouse.core.errors import DataError, InputError, did_you_mean
 from tapehouse.core.instrument import Instrument
 from tapehouse.core.times import MINUTE_MS, Moment, parse_range
@@ -48,7 +49,7 @@ def plan_deletion(
     end: Moment | None = None,
 ) -> list[Deletion]:
     """What `delete_data` would delete. Symbols may be patterns, but must not reach over several exchanges."""
-    if not (symbols := [symbols] if isinstance(symbols, str) else list(symbols)):
+    if not (symbols := as_list(symbols)):
         raise InputError("Name the symbols to delete, or '*' for all of them.")
     if dataset is not None and dataset not in (known := [*DATASETS, BOOK_DATASET]):
         raise InputError(f"There is no dataset {dataset!r}. {did_you_mean(dataset, known)}")

@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tapehouse.analytics.csv_columns import write_table_csv
+from tapehouse.core.arguments import as_list
 from tapehouse.core.errors import InputError, did_you_mean
 from tapehouse.core.outputs import prepare_output
 from tapehouse.core.times import Moment, format_time, parse_range
@@ -76,13 +77,13 @@ def net_returns(trades: pd.DataFrame) -> pd.Series[float]:
 def read_journal(warehouse: Warehouse, selection: JournalFilter | None = None) -> Journal:
     selection = selection or JournalFilter()
     store_pending(warehouse)
-    run_ids = [find_run(warehouse, run) for run in selection.runs]
+    run_ids = [find_run(warehouse, run) for run in as_list(selection.runs)]
     start_ms, end_ms = parse_range(selection.start, selection.end)
     with warehouse.connect() as connection:
         conditions = [
             _one_of("run_id", run_ids),
-            _one_of("strategy", _held(connection, "strategy", selection.strategies)),
-            _one_of("symbol", _held(connection, "symbol", selection.symbols)),
+            _one_of("strategy", _held(connection, "strategy", as_list(selection.strategies))),
+            _one_of("symbol", _held(connection, "symbol", as_list(selection.symbols))),
             "true" if start_ms is None else f"decision_ms >= {start_ms}",
             "true" if end_ms is None else f"decision_ms < {end_ms}",
         ]

@@ -95,6 +95,8 @@ def file_source(declared: DeclaredTable, folder: Path, named: Iterable[str]) -> 
     table = parse_table(data, str(path), dict.fromkeys(filter(None, (known_by, *sorted(named))), ()))
     if data.startswith(b"PAR1"):
         rows = parquet.ParquetFile(pa.BufferReader(data)).read()
+    elif not len(table):
+        raise StrategyError(f"{path} has a header and no rows.")
     else:
         headings = list(filter(None, table.headings))
         cells = parse_table(data, str(path), dict.fromkeys(headings, ()))

@@ -16,6 +16,7 @@ from tapehouse.analytics.learning.overlap import time_blocks
 from tapehouse.analytics.verdict import Verdict
 from tapehouse.backtest.settings import Settings
 from tapehouse.backtest.sql.strategy import SqlStrategy
+from tapehouse.core.arguments import as_list
 from tapehouse.core.errors import DataError, InputError
 from tapehouse.core.market import Ints
 from tapehouse.core.times import MINUTE_MS, Moment, format_time, parse_timeframe
@@ -113,7 +114,8 @@ def run_study(
     quantiles: int = 5,
 ) -> Study:
     """`expression` is SQL over a strategy's `bars`, and is refused in the same way if it looks ahead."""
-    timeframe_ms, horizons_ms = _whole_minutes(timeframe), {name.strip(): _whole_minutes(name) for name in horizons}
+    timeframe_ms = _whole_minutes(timeframe)
+    horizons_ms = {name.strip(): _whole_minutes(name) for name in as_list(horizons)}
     if not 2 <= quantiles <= MAX_GROUPS:
         raise InputError(f"A study takes 2 to {MAX_GROUPS} quantiles, not {quantiles}.")
     query = SqlStrategy(
