@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import logging
 import os
+import signal
 import sys
 import threading
 from importlib import import_module
@@ -63,7 +64,7 @@ _INTERRUPTED = 130
 
 
 class _LazyGroup(click.Group):
-    _is_the_process = False
+    _is_the_process = _was_interrupted = False
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_TARGETS)
@@ -94,18 +95,27 @@ class _LazyGroup(click.Group):
             raise
         except BrokenPipeError:
             raise  # click ends quietly when `| head` closes the pipe
-        except (TapehouseError, OSError) as error:
+        except (Exception, KeyboardInterrupt) as error:
+            if self._was_interrupted or isinstance(error, KeyboardInterrupt):
+                click.echo("Interrupted.", err=True)
+                ctx.exit(_INTERRUPTED)
+            if not isinstance(error, TapehouseError | OSError):
+                raise
             click.echo(f"Error: {error}", err=True)
             ctx.exit(2)
-        except KeyboardInterrupt:
-            click.echo("Interrupted.", err=True)
-            ctx.exit(_INTERRUPTED)
+
+    def _interrupt(self, *_: object) -> None:
+        """Noted, because a library in which Ctrl-C falls may turn it into an error of its own."""
+        self._was_interrupted = True
+        raise KeyboardInterrupt
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """The command as a whole process."""
         # Modules never become garbage, yet looking through them, as they load and at exit, takes a fifth of a run.
         self._is_the_process = True
         gc.disable()
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, self._interrupt)
         try:
             return super().__call__(*arguments, **options)
         except SystemExit as ending:

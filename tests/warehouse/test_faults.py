@@ -39,6 +39,19 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 runpy.run_module("tapehouse", run_name="__main__")
 """
 
+# As DuckDB does when Ctrl-C falls while it reads from Python.
+DISGUISING = """
+import contextlib, duckdb, signal
+from tapehouse.warehouse import landing
+
+def insert_batches(*_):
+    with contextlib.suppress(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
+    raise duckdb.InvalidInputException("reading the schema failed")
+
+landing.insert_batches = insert_batches
+"""
+
 
 @pytest.fixture(scope="module")
 def mirror(tmp_path_factory):
@@ -119,6 +132,13 @@ def test_ctrl_c_ends_without_a_traceback(mirror, db, warehouse):
     assert errors.endswith("Interrupted.\n") and "Traceback" not in errors, errors
     assert process.returncode == 130
     whole_days(warehouse)
+
+
+def test_so_does_one_that_a_library_turns_into_its_own_error(mirror, db, warehouse):
+    with start(db, ingest(mirror), ("-c", DISGUISING + INTERRUPTIBLE)) as process:
+        errors = process.communicate()[1]
+    assert (process.returncode, errors.splitlines()[-1]) == (130, "Interrupted.")
+    assert whole_days(warehouse) == 0
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file size")

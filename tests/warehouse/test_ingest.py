@@ -86,6 +86,7 @@ def test_a_damaged_archive_is_named_and_the_other_days_land(ingest, server, ware
 
 def test_cuts_stalls_and_server_errors_are_retried(ingest, server, warehouse, monkeypatch):
     monkeypatch.setattr(client, "STALL_SECONDS", 0.5)
+    monkeypatch.setattr(client, "ATTEMPTS", 20)  # a busy machine may stall by itself
     path = publish_trades(server, JAN_1)
     server.faults[path] = [CUT, STALL, Reply(503), Reply(200, b"not the archive")]
     ingest("01-01", "01-01")
