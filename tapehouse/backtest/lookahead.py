@@ -17,7 +17,7 @@ from tapehouse.trading.signals import SIDES, Signals
 
 ADVICE = (
     "A decision may use only what is known at its bar's close. Look for a lead or negative shift, a centred or "
-    "whole-history statistic, or a longer bar joined by its opening time."
+    "whole-history statistic, a longer bar joined by its opening time, or a ranking whose ties nothing breaks."
 )
 FUTURE_BARS = 2000  # that follow a signal, where the future is changed
 # A cut costs as much as the history before it, so in a long one most fall just after the first decision.

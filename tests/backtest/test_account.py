@@ -132,6 +132,18 @@ def test_a_perpetual_pays_the_default_rate_only_where_no_funding_is_held():
     assert ledger(spot, orders(1), market="linear").trades["funding"] == approx([-0.02])
 
 
+def test_a_wick_of_the_mark_alone_liquidates_in_a_quiet_market():
+    marks = to_bars(candles(*[100] * 50, "100/100/80/100", *[100] * 9))
+    feed = Feed(Instrument("custom", "X"), ALL_TIME, to_bars(candles(*[100] * 60)), marks=marks)
+    trades = ledger(feed, orders(1), balance=12, maintenance_margin_rate=0).trades
+    assert ((trades["exit_ms"] - START_MS) // MINUTE).tolist() == [50]
+
+
+def test_each_equity_row_has_its_own_drawdown():
+    result = play(orders(1), candles(100, 100, 90, 95, 101, 101), balance=200)
+    assert result.record.ledger.equity["drawdown_pct"] == approx([0, 0, 0, 5, 2.5, 0, 0])
+
+
 def test_mark_prices_decide_liquidation_and_funding():
     bars = to_bars(candles(100, 100, "100/100/80/100", "100/100/95/96"))
     instrument, settings = Instrument("custom", "X"), {"balance": 12, "maintenance_margin_rate": 0}

@@ -241,3 +241,16 @@ def test_an_order_that_expires_at_a_close_has_ended_in_that_bars_call(minutes):
     strategy = Scripted(steps)
     play(strategy, candles(*[100] * 50))
     assert strategy.results[1:] == ["open"] * (minutes > 1) + ["cancelled"]
+
+
+def test_a_market_exit_comes_before_a_target_that_is_only_touched():
+    steps = {0: lambda self: self.go_long(1, take_profit=105), 1: lambda self: self.close_position()}
+    result = play(steps, candles(100, 100, 105), limit_fill="touch", taker_fee=0.001)
+    assert rows_of(result.fills, "price", "fee") == [(100, 0.1), (105, 0.105)]
+
+
+def test_signals_of_one_instant_are_sent_in_the_order_of_their_instruments():
+    query = "SELECT time, if(minute(time) % 2, 'flat', 'long') AS side, 1 AS quantity FROM bars"
+    bars = {symbol: candles(*[100] * 41) for symbol in "ABC"}
+    result = BacktestEngine(market_fill="close").run(query, bars=bars)
+    assert "".join(result.fills.symbol[:120]) == "ABC" * 40

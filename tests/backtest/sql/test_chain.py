@@ -1,5 +1,7 @@
 """The short cuts for a query whose steps run in order of time."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -118,3 +120,18 @@ def test_a_window_sees_other_symbols_unless_it_is_partitioned(signals, history, 
     query = f"SELECT symbol, time, 'long' AS side, sum(close) OVER ({partition} ORDER BY time) AS quantity FROM bars"
     tables = signals(query, history([1, 2], "A"), history([10, 20], "B"))
     assert [table.columns["quantity"].tolist() for table in tables] == expected
+
+
+def test_rows_that_were_grouped_are_sorted_again(signals, history):
+    grouped = "SELECT time, max(close) AS top FROM bars GROUP BY time"
+    query = f"SELECT time, 'long' AS side, lag(top) OVER w AS quantity FROM ({grouped}) {BY_TIME}"
+    table = signals(query, history(range(1, 130_001)), check=False)
+    np.testing.assert_equal(table.columns["quantity"][1:], np.arange(1, 130_000))
+
+
+def test_a_partition_by_symbol_spans_its_exchanges(signals, history):
+    here, there = history([1, 2]), history([10, 20])
+    there = replace(there, instrument=replace(there.instrument, exchange="okx"))
+    total = "sum(close) OVER (PARTITION BY symbol ORDER BY time)"
+    tables = signals(f"SELECT exchange, symbol, time, 'long' AS side, {total} AS quantity FROM bars", here, there)
+    assert [table.columns["quantity"].tolist() for table in tables] == [[11, 33], [11, 33]]

@@ -56,3 +56,11 @@ def test_a_window_is_computed_once_for_each_value_of_its_own_parameters(history,
         for n, k in [(5, 1.0), (6, 1.0), (5, 2.0), (6, 2.0)]:
             swept.signals({"n": n, "k": k}, [one], 60_000, None)
     assert computed == [{"n": 5}, {"n": 6}]
+
+
+def test_two_spans_of_one_length_share_no_window(history, tmp_path):
+    whole, swept = history(range(1, 8)), strategy(f"{MEAN} AS feature_x FROM bars", tmp_path)
+    times = whole.minutes.time_ms
+    with reusing(ArrayCache(2**30)):
+        tables = swept.signals({"n": 2}, [whole.between(times[0], times[3]), whole.between(*times[3::3])], 60_000, None)
+    assert [table.columns["feature_x"].tolist() for table in tables] == [[1, 1.5, 2.5], [4, 4.5, 5.5]]
