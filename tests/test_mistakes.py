@@ -42,6 +42,32 @@ def test_ctrl_c_does_not_wait_for_a_stalled_download(db):
     assert process.returncode == 130
 
 
+@pytest.mark.parametrize("call", ["Warehouse().query(query)", "BacktestEngine(bars=bars).run(query)"])
+def test_ctrl_c_stops_a_query_that_would_take_hours(tmp_path, call):
+    program = f"""
+import _thread, signal, threading
+from tapehouse import BacktestEngine, Warehouse
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+bars = dict(timestamp_ms=[1_704_067_200_000, 1_704_067_260_000], open=[1, 1], high=[1, 1], low=[1, 1], close=[1, 1])
+for rows in 1, 1_000_000:
+    pairs = f"WITH t AS MATERIALIZED (FROM range({{rows}}) r(i)) SELECT sum(sin(a.i * b.i)) FROM t a, t b"
+    query = f"SELECT TIMESTAMP '2024-01-01' AS time, 'long' AS side, ({{pairs}}) AS feature_sum"
+    try:
+        if rows > 1:
+            threading.Timer(0.5, _thread.interrupt_main).start()
+        {call}
+    except KeyboardInterrupt:
+        print("stopped")
+"""
+    ended = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert ended.stdout == "stopped\n", ended.stderr
+
+
+def test_a_querys_file_given_as_the_query_is_shown_its_option(cli):
+    assert "sql -f question.sql" in cli("sql", "question.sql", status=2).stderr
+
+
 def test_a_flat_position_is_false(demo_db):
     class BuysOnce(tapehouse.Strategy):
         def on_bar(self, bar):
@@ -71,6 +97,7 @@ def test_one_name_stands_for_a_list_of_one(demo_db, tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
+        ("idea.toml", "", "with --config"),
         ("idea.py", "import tapehouse\0", "idea.py holds a NUL"),
         ("idea.sql", "-- table s = s.csv by time\nSELECT time, 'long' AS side FROM s WHERE score > 0", "and no rows"),
     ],

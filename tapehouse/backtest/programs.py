@@ -189,6 +189,8 @@ def load_program(source: Source, stored: Mapping[str, str] | None = None) -> Pro
     if key not in stored and not path.is_file():
         return _built_in(file)
     path = path.resolve()
+    if path.suffix.lower() == ".toml":
+        raise InputError(f"{file} is a config, not a strategy. Give it with --config or, in Python, to run_config.")
     if path.suffix.lower() not in (".py", ".sql"):
         raise InputError(f"{file} is not a strategy: its name must end in .py or .sql.")
     try:

@@ -5,6 +5,9 @@ from __future__ import annotations
 import logging
 import os
 import re
+import signal
+import socket
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -58,6 +61,33 @@ def interruptible() -> Iterator[None]:
         if str(error) == "Query interrupted":
             raise KeyboardInterrupt from None
         raise
+
+
+@contextmanager
+def stopped_by_ctrl_c(connection: Connection) -> Iterator[None]:
+    """For users' SQL. DuckDB looks for Ctrl-C only between its tasks, and one of a careless join can take hours."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    # Python's handler cannot run during the query, but the signal's number is written to this socket at once.
+    listener, speaker = socket.socketpair()
+    speaker.setblocking(False)
+
+    def watch() -> None:
+        with listener:
+            while numbers := listener.recv(64):
+                if signal.SIGINT in numbers:
+                    with suppress(duckdb.Error):  # it has been closed since
+                        connection.interrupt()
+
+    threading.Thread(target=watch, daemon=True).start()
+    with speaker, interruptible():
+        previous = signal.set_wakeup_fd(speaker.fileno())
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(previous)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import duckdb
 
 from tapehouse.core.errors import InputError, did_you_mean
+from tapehouse.warehouse.access import stopped_by_ctrl_c
 from tapehouse.warehouse.overwriting import refuse_replacing_warehouse, sparing_inputs
 from tapehouse.warehouse.warehouse import Warehouse, as_input_error
 
@@ -47,7 +48,12 @@ def export(
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".tapehouse-", dir=output.parent) as folder:
         draft = Path(folder) / "new"
-        with warehouse.connect() as connection, sparing_inputs(connection, output), as_input_error():
+        with (
+            warehouse.connect() as connection,
+            stopped_by_ctrl_c(connection),
+            sparing_inputs(connection, output),
+            as_input_error(),
+        ):
             rows = connection.sql(_query(source))
             if partition_by is None:
                 partition_by = () if is_one_file else _usual_partitions(rows)

@@ -12,7 +12,7 @@ import duckdb
 
 from tapehouse.core.errors import InputError
 from tapehouse.core.times import Moment, parse_range
-from tapehouse.warehouse.access import Connection, open_sandbox
+from tapehouse.warehouse.access import Connection, open_sandbox, stopped_by_ctrl_c
 from tapehouse.warehouse.gate import gate_of
 from tapehouse.warehouse.spans import ALL_TIME
 
@@ -126,7 +126,7 @@ class Warehouse:
     @contextmanager
     def execute(self, sql: str, params: Parameters = None) -> Iterator[duckdb.DuckDBPyRelation]:
         """Run a user's SQL and give the result to fetch from. The file is opened to write only if the SQL does."""
-        with self.connect(is_writing(sql)) as connection, as_input_error():
+        with self.connect(is_writing(sql)) as connection, stopped_by_ctrl_c(connection), as_input_error():
             result = connection.sql(sql, params=params)
             yield connection.sql("SELECT true AS success LIMIT 0") if result is None else result
 

@@ -29,6 +29,7 @@ from tapehouse.backtest.sql.tree import Node, Statement, nodes, parse, to_statem
 from tapehouse.core.errors import StrategyError, did_you_mean
 from tapehouse.trading.reuse import shared_cache
 from tapehouse.trading.signals import Signals
+from tapehouse.warehouse.access import stopped_by_ctrl_c
 
 if TYPE_CHECKING:
     from tapehouse.trading.history import History
@@ -202,6 +203,7 @@ class SqlStrategy:
             if warehouse is not None and self._needs_warehouse and warehouse.path.exists():
                 attached = stack.enter_context(warehouse.attached(attach_warehouse))
             sandbox = stack.enter_context(Sandbox(attached))
+            stack.enter_context(stopped_by_ctrl_c(sandbox.connection))
             Catalog(sandbox.connection, sandbox.database).resolve(reading, self._header.tables, self.name)
             yield sandbox, reading
 

@@ -44,6 +44,8 @@ def sql(db: Path, query: str | None, file: TextIO | None, form: str | None, outp
 
     if (query is None) == (file is None):
         raise InputError("Give one query, either in quotes or with -f FILE.")
+    if query and query.lower().endswith(".sql") and len(query.split()) == 1:
+        raise InputError(f"To run a file, write: tapehouse sql -f {query}")
     warehouse = Warehouse(db)
     text = _read(file) if file else query or ""
     suffix = output.suffix.lower().removeprefix(".") if output else ""
