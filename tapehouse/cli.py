@@ -15,6 +15,7 @@ from typing import Any
 import click
 
 from tapehouse import __version__
+from tapehouse.core.ctrl_c import NotedCtrlC
 from tapehouse.core.errors import TapehouseError, did_you_mean
 
 # Section -> command -> (module:attribute, summary).
@@ -64,7 +65,8 @@ _INTERRUPTED = 130
 
 
 class _LazyGroup(click.Group):
-    _is_the_process = _was_interrupted = False
+    _is_the_process = False
+    _ctrl_c = NotedCtrlC()
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_TARGETS)
@@ -96,7 +98,7 @@ class _LazyGroup(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly when `| head` closes the pipe
         except (Exception, KeyboardInterrupt) as error:
-            if self._was_interrupted or isinstance(error, KeyboardInterrupt):
+            if self._ctrl_c.was_pressed or isinstance(error, KeyboardInterrupt):
                 click.echo("Interrupted.", err=True)
                 ctx.exit(_INTERRUPTED)
             if not isinstance(error, TapehouseError | OSError):
@@ -104,18 +106,13 @@ class _LazyGroup(click.Group):
             click.echo(f"Error: {error}", err=True)
             ctx.exit(2)
 
-    def _interrupt(self, *_: object) -> None:
-        """Noted, because a library in which Ctrl-C falls may turn it into an error of its own."""
-        self._was_interrupted = True
-        raise KeyboardInterrupt
-
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """The command as a whole process."""
         # Modules never become garbage, yet looking through them, as they load and at exit, takes a fifth of a run.
         self._is_the_process = True
         gc.disable()
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            signal.signal(signal.SIGINT, self._interrupt)
+            signal.signal(signal.SIGINT, self._ctrl_c)
         try:
             return super().__call__(*arguments, **options)
         except SystemExit as ending:

@@ -42,11 +42,14 @@ def test_ctrl_c_does_not_wait_for_a_stalled_download(db):
     assert process.returncode == 130
 
 
-@pytest.mark.parametrize("call", ["Warehouse().query(query)", "BacktestEngine(bars=bars).run(query)"])
+@pytest.mark.parametrize(
+    "call", ["Warehouse().query(query)", "BacktestEngine(bars=bars).run(query)", "main(['sql', query])"]
+)
 def test_ctrl_c_stops_a_query_that_would_take_hours(tmp_path, call):
     program = f"""
 import _thread, signal, threading
 from tapehouse import BacktestEngine, Warehouse
+from tapehouse.cli import main
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 bars = dict(timestamp_ms=[1_704_067_200_000, 1_704_067_260_000], open=[1, 1], high=[1, 1], low=[1, 1], close=[1, 1])
@@ -59,9 +62,11 @@ for rows in 1, 1_000_000:
         {call}
     except KeyboardInterrupt:
         print("stopped")
+    except SystemExit as ending:
+        print("stopped" if ending.code == 130 else "")
 """
     ended = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, timeout=120)
-    assert ended.stdout == "stopped\n", ended.stderr
+    assert ended.stdout.endswith("stopped\n"), ended.stderr
 
 
 def test_a_querys_file_given_as_the_query_is_shown_its_option(cli):

@@ -16,6 +16,7 @@ from typing import TypeAlias
 
 import duckdb
 
+from tapehouse.core import ctrl_c
 from tapehouse.core.errors import DataError, InputError
 from tapehouse.warehouse import schema
 
@@ -66,8 +67,7 @@ def interruptible() -> Iterator[None]:
 @contextmanager
 def stopped_by_ctrl_c(connection: Connection) -> Iterator[None]:
     """For users' SQL. DuckDB looks for Ctrl-C only between its tasks, and one of a careless join can take hours."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+    if not ctrl_c.raises_here():
         yield
         return
     # Python's handler cannot run during the query, but the signal's number is written to this socket at once.
