@@ -197,11 +197,12 @@ def test_look_ahead_is_refused_at_the_end_of_a_range_or_in_the_winner(warehouse,
 
 
 def test_indicators_are_reused_unless_the_strategy_writes_into_them(make_bars):
-    seen = []
+    seen, frame = [], make_bars(1)
 
     class Watching(Cross):
         def signals(self, bars):
-            seen.append(sma(bars.close, 60))
+            if np.array_equal(bars.close, frame["close"]):  # not the other histories of the look-ahead check
+                seen.append(sma(bars.close, 60))
             return super().signals(bars)
 
     class Writing(Cross):
@@ -210,10 +211,9 @@ def test_indicators_are_reused_unless_the_strategy_writes_into_them(make_bars):
             fast *= 1 + self.fast / 1e5
             return Signals.where(long=fast > bars.close, short=fast < bars.close)
 
-    engine = BacktestEngine(bars=make_bars(1))
+    engine = BacktestEngine(bars=frame)
     sweep(engine, Watching, vary={"fast": range(2, 12)}, workers=1)
-    shared = [id(values) for values in seen if len(values) == 1440]
-    assert len(shared) >= 10 and len(set(shared)) == 1
+    assert len(seen) >= 10 and len(set(map(id, seen))) == 1
     for trial in sweep(engine, Writing, vary={"fast": range(2, 7)}):
         assert trial.metrics == engine.run(Writing, params=trial.params).metrics
 
