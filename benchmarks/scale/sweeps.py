@@ -9,8 +9,7 @@ from markets import land_minutes, symbol_of
 YEAR_MINUTES = 525_600
 GRID, GRID_RUNS = ("--vary", "fast=10:200:10", "--vary", "slow=240:1320:120"), 200
 VECTORISED = """
-from tapehouse import Signals, Strategy
-from tapehouse.trading.indicators import crossings, sma
+from tapehouse import Signals, Strategy, indicators
 
 
 class Cross(Strategy):
@@ -18,7 +17,7 @@ class Cross(Strategy):
     slow: int = 240
 
     def signals(self, bars):
-        up, down = crossings(sma(bars.close, self.fast), sma(bars.close, self.slow))
+        up, down = indicators.crossings(indicators.sma(bars.close, self.fast), indicators.sma(bars.close, self.slow))
         return Signals.where(long=up, short=down, stop_pct=0.5, target_pct=1.0)
 """
 

@@ -49,6 +49,10 @@ def _matches(warehouse: Warehouse, held: list[Instrument], symbol: str, exchange
     matches = [instrument for instrument in held if instrument.symbol == symbol] or [
         instrument for instrument in held if fnmatchcase(instrument.symbol.upper(), symbol.upper())
     ]
+    if len({instrument.exchange for instrument in matches}) > 1:
+        # An exchange of which only funding or rules are held is no candidate.
+        priced = [one for one in matches if any(held_ranges(warehouse, one, kind) for kind in ("bars", "book"))]
+        matches = priced or matches
     if len(exchanges := sorted({instrument.exchange for instrument in matches})) > 1:
         raise InputError(f"{symbol} is held for {' and '.join(exchanges)}. Choose one with --exchange.")
     if matches:

@@ -2,9 +2,10 @@ import logging
 
 import pytest
 
-from tapehouse.core.errors import DataError
+from tapehouse.core.errors import DataError, InputError
 from tapehouse.warehouse.exchanges.registry import load_exchange
 from tapehouse.warehouse.fetching import fetch_missing
+from tapehouse.warehouse.reading import find_instruments
 from tests.warehouse.rows import DAY, HOUR, JAN_1, day_name, days_held, klines, publish_klines, publish_trades
 from tests.warehouse.servers import Reply
 
@@ -63,3 +64,16 @@ def test_a_failed_day_stops_the_run_but_a_failed_warm_up_does_not(fetch, server,
     assert "goes on without some of the warm-up" in caplog.text
     with pytest.raises(DataError, match=r"no data for 2024-01-01, and the fetch failed: .* answered 403"):
         fetch(0, 2)
+
+
+def test_a_symbol_needs_no_exchange_until_two_have_prices_of_it(server, warehouse, tmp_path):
+    (tmp_path / "own.csv").write_text(f"time,open,high,low,close,volume\n{JAN_1},1,1,1,1,1\n", encoding="utf-8")
+    warehouse.import_files(tmp_path / "own.csv", symbol="BTCUSDT")
+    server.put(FUNDING, f"{JAN_1},8,0.0001\n", checksum=True)
+    day = {"start": "2024-01-01", "end": "2024-01-01", "base_url": server.url}
+    warehouse.ingest("binance-um", "BTCUSDT", dataset="funding", **day)
+    assert [one.exchange for one in find_instruments(warehouse, "BTCUSDT")] == ["custom"]
+    publish_days(server, 0)
+    warehouse.ingest("binance-um", "BTCUSDT", bars_only=True, **day)
+    with pytest.raises(InputError, match="held for binance-um and custom"):
+        find_instruments(warehouse, "BTCUSDT")

@@ -8,19 +8,18 @@ from tapehouse.backtest.exchange.contracts import maintenance, notional, unreali
 from tapehouse.backtest.exchange.limits import equity_floor
 from tapehouse.backtest.exchange.minutes import has_bar, load_bar
 from tapehouse.backtest.exchange.positions import is_exposed, value_account
+from tapehouse.backtest.exchange.scanning import FETCH_ROWS, fetch_rows, first_outside
 from tapehouse.backtest.exchange.state import Exchange, Market, request_rows
 from tapehouse.backtest.exchange.timed_exits import minutes_before_exit, raise_peaks
 from tapehouse.backtest.exchange.valuation import open_row, record_minutes
 from tapehouse.core.jit import subroutine
-from tapehouse.core.structs import Column, floats, ints, prefetch
+from tapehouse.core.structs import floats, ints
 from tapehouse.core.times import MINUTE_MS
 
 # While every price stays within a share s of where it is, equity, its peak and the maintenance margin each move by
 # under 2s of the open notional (1 / price, on inverse markets, moves by up to twice as much as the price).
 _HEADROOM_SHARE = 1 / 6
 _WIDEST_BAND = 0.25
-_SCAN_MINUTES, _FETCH_MINUTES = 32, 96
-_FLOAT_BYTES, _CACHE_LINE_BYTES = 8, 64
 # Timed exits cost more to look for, and another market may cut the run short.
 _TIMED_LOOK_MINUTES = 120
 
@@ -65,33 +64,16 @@ def _quiet_bars(x: Exchange, market: Market, count: int, band: float) -> int:
     has_gaps = time_ms[-1] != x.minute_ms + (len(time_ms) - 1 - row) * MINUTE_MS
     while has_gaps and count > 0 and time_ms[row + count - 1] != x.minute_ms + (count - 1) * MINUTE_MS:
         count //= 2
-    below, above = market.wake_below, market.wake_above
+    below, above, end = market.wake_below, market.wake_above, row + count
     if is_exposed(market):
         floor, ceiling = market.price * (1 - band), market.price * (1 + band)
         below, above = max(below, floor), min(above, ceiling)
         if series.mark_low.length:
-            count = _count_between(market, series.mark_low, series.mark_high, count, floor, ceiling)
+            end = first_outside(series.mark_low, series.mark_high, series.close, row, end, floor, ceiling)
     elif not market.first_order:
         return count
-    count = _count_between(market, series.low, series.high, count, below, above)
+    count = first_outside(series.low, series.high, series.close, row, end, below, above) - row
     return minutes_before_exit(x, market, min(count, _TIMED_LOOK_MINUTES)) if market.has_timed_exits else count
-
-
-@subroutine
-def _count_between(market: Market, lows: Column, highs: Column, count: int, below: float, above: float) -> int:
-    """How many of the market's next `count` bars stay strictly between two prices. A NaN does."""
-    row, end = market.row, market.row + count
-    while row < end:
-        _fetch_prices(market, row + _FETCH_MINUTES, _SCAN_MINUTES)
-        low, high, reached, scanned = floats(lows)[row:], floats(highs)[row:], 0, min(_SCAN_MINUTES, end - row)
-        for bar in range(scanned):  # vectorised, as it has no early exit and no fixed length to unroll
-            reached += (low[bar] <= below) | (high[bar] >= above)
-        if reached:
-            break
-        row += scanned
-    while row < end and not (floats(lows)[row] <= below or floats(highs)[row] >= above):
-        row += 1
-    return row - market.row
 
 
 @subroutine
@@ -99,16 +81,10 @@ def fetch_ahead(x: Exchange, market: Market, time_ms: int, is_signal: bool) -> N
     """Have the bar of `time_ms` in the cache by the time it is needed. After a signal, the next prices are too."""
     series, row = market.series, market.row + (time_ms - x.minute_ms) // MINUTE_MS - 1
     for column in (series.open, series.volume):
-        prefetch(column.address + row * _FLOAT_BYTES)
-        prefetch(column.address + (row + 1) * _FLOAT_BYTES)
-    _fetch_prices(market, row, _FETCH_MINUTES if is_signal else 1)
-
-
-@subroutine
-def _fetch_prices(market: Market, row: int, count: int) -> None:
-    for offset in range(row * _FLOAT_BYTES, (row + count) * _FLOAT_BYTES, _CACHE_LINE_BYTES):
-        for column in (market.series.high, market.series.low, market.series.close):
-            prefetch(column.address + offset)
+        fetch_rows(column, row, 1)
+        fetch_rows(column, row + 1, 1)
+    for column in (series.high, series.low, series.close):
+        fetch_rows(column, row, FETCH_ROWS if is_signal else 1)
 
 
 @subroutine

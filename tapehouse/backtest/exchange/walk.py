@@ -9,6 +9,7 @@ from tapehouse.backtest.exchange.limits import NO_BREACH, enforce_limits, find_b
 from tapehouse.backtest.exchange.matching import is_awake, match, next_level
 from tapehouse.backtest.exchange.orders import deliver
 from tapehouse.backtest.exchange.positions import is_exposed, move_price
+from tapehouse.backtest.exchange.scanning import first_outside
 from tapehouse.backtest.exchange.state import NEVER, Exchange, Market, Minute, Stop
 from tapehouse.core.jit import subroutine
 from tapehouse.core.ledger import PriceSource
@@ -143,13 +144,12 @@ def _find_event(x: Exchange, market: Market) -> None:
     """The next trade that could affect an order or a limit, or the path's next point."""
     minute, event = market.minute, market.minute.cursor
     if minute.is_on_tape:
-        time_ms, price = ints(market.tape.time_ms), floats(market.tape.price)
+        time_ms, price = ints(market.tape.time_ms), market.tape.price
         if not (x.is_at_risk or market.reports_trades):
-            below, above, end = market.wake_below, market.wake_above, minute.end
+            end = minute.end
             if market.wake_ms < x.minute_ms + MINUTE_MS:
                 end = _first_trade(market, market.wake_ms)
-            while event < end and below < price[event] < above:
-                event += 1
+            event = first_outside(price, price, price, event, end, market.wake_below, market.wake_above)
         minute.event_ms = time_ms[event] if event < minute.end else NEVER
     else:
         minute.event_ms = x.minute_ms + event * _POINT_MS if event < minute.end else NEVER
