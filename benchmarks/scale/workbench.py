@@ -1,12 +1,15 @@
-"""How long the workbench's pages take to answer over loopback, with 10,000 runs of synthetic data stored."""
+"""How long the workbench takes to answer over loopback: with 10,000 runs stored, and on a year of bars and ten."""
 
 import subprocess
-import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import chdir
+from multiprocessing import get_context
 from pathlib import Path
 
 import httpx
-from figures import best_seconds, report
+from figures import best_seconds, report, run_tapehouse
+from markets import Market, markets
 
 from tapehouse import BacktestEngine, Warehouse
 from tapehouse.warehouse.synthetic import write_archives
@@ -43,31 +46,45 @@ def fill(folder: Path) -> str:
     return run_id
 
 
-def measure(folder: Path, run_id: str) -> None:
+def measure(db: Path, case: str, pages: dict[str, str], queries: dict[str, str], target: str | None = None) -> None:
+    def visit(server: subprocess.Popen) -> None:
+        origin, _, token = server.stdout.readline().decode().strip().partition("/?token=")
+        with httpx.Client(base_url=origin, headers={"Authorization": f"token {token}"}, timeout=60) as client:
+            requests = {name: client.build_request("GET", path) for name, path in pages.items()}
+            for name, sql in queries.items():
+                requests[name] = client.build_request("POST", "/sql/query", data={"sql": sql, "query_id": "timed"})
+            for name, request in requests.items():
+                seconds = best_seconds(lambda request=request: client.send(request).raise_for_status())
+                report(f"{name} ({case})", 1000 * seconds, "ms", target)
+
+    report(f"the server ({case})", run_tapehouse("--db", db, "serve", "--port", 0, until=visit).peak_mib, "MiB")
+
+
+def with_many_runs(folder: Path) -> None:
+    # Elsewhere, as a process starts with its parent's peak memory.
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        run_id = process.submit(fill, folder).result()
+    pages = {name: f"/{name}" for name in ("data", "sql", "strategies", "run", "jobs", "results")} | {
+        "instrument": f"/data/instrument?exchange=synthetic&symbol={SYMBOL}",
+        "results, sorted and filtered": "/results?sort=sharpe&where=total_trades>5&search=sma&offset=5000",
+        "a result": f"/results/{run_id}",
+        "its report": f"/results/{run_id}/report",
+    }
+    measure(folder / "tapehouse.duckdb", f"{RUNS:,} runs", pages, {}, "under 200")
+
+
+def with_many_bars(market: Market) -> None:
+    run_tapehouse("--db", market.db, "backtest", "sma_cross.sql", "--symbol", "*", "--set", "size_pct=5")
     pages = {
         "data": "/data",
-        "instrument": f"/data/instrument?exchange=synthetic&symbol={SYMBOL}",
-        "sql": "/sql",
-        "strategies": "/strategies",
-        "run": "/run",
-        "jobs": "/jobs",
-        "results": "/results",
-        "results_sorted_and_filtered": "/results?sort=sharpe&where=total_trades>5&search=sma&offset=5000",
-        "result": f"/results/{run_id}",
-        "result_report": f"/results/{run_id}/report",
+        "instrument": f"/data/instrument?exchange=custom&symbol={market.symbols[0]}",
+        "a report": "/results/last/report",
     }
-    command = [sys.executable, "-m", "tapehouse", "--db", "tapehouse.duckdb", "serve", "--port", "0"]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
-        try:
-            origin, _, token = server.stdout.readline().strip().partition("/?token=")
-            with httpx.Client(base_url=origin, headers={"Authorization": f"token {token}"}, timeout=60) as client:
-                for name, path in pages.items():
-                    seconds = best_seconds(lambda path=path: client.get(path).raise_for_status())
-                    report(f"workbench_{name}", 1000 * seconds, "ms", "< 200")
-        finally:
-            server.terminate()
+    measure(market.db, market.name, pages, {"all 1m bars": "FROM ohlcv_1m", "hourly bars": "FROM ohlcv('1h')"})
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        measure(Path(scratch), fill(Path(scratch)))
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        for market in markets(Path(scratch), ["usual", "ten"]):
+            with_many_bars(market)
+        with_many_runs(Path(scratch))
