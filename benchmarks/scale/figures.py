@@ -48,6 +48,7 @@ def run_python(*arguments: object, until: Callable[[subprocess.Popen], object] |
     One that would go on for ever is told to end when `until` returns, which may read its output.
     """
     command, output = [sys.executable, *map(str, arguments)], subprocess.PIPE if until else subprocess.DEVNULL
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=output, env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""}) as process:
         if until:
